@@ -1,0 +1,32 @@
+"""Run benchmarks: `python -m benchmarks [AREA[.CASE]]...`, or all of them.
+
+An area is a module here with a `CASES` list. A case is a function that yields figures.
+"""
+
+import argparse
+import pkgutil
+from importlib import import_module
+
+import benchmarks
+from benchmarks.harness import SkippedError
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="AREA[.CASE]")
+    modules = pkgutil.iter_modules(benchmarks.__path__)
+    names = parser.parse_args().names or [m.name for m in modules if m.name != "__main__"]
+    print("| case | streamopt | peer | peer's figure | ratio | remark |", "|---" * 6 + "|", sep="\n")
+    for name in names:
+        area, _, wanted = name.partition(".")
+        module = import_module(f"benchmarks.{area}")
+        for case in [getattr(module, wanted)] if wanted else getattr(module, "CASES", []):
+            try:
+                for figure in case():
+                    print(figure, flush=True)
+            except SkippedError as reason:
+                print(f"| {area}.{case.__name__} | | | | | skipped: {reason} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

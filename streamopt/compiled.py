@@ -1,0 +1,60 @@
+"""How numba compiles this package: serial, free of the GIL, and cached on disk."""
+
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# These flags let sums vectorise and, unlike `fastmath=True`, keep NaN and infinity.
+_REORDERED_SUMS = {"reassoc", "contract"}
+
+
+def kernel(function: F) -> F:
+    """Compile an entry point, letting the compiler reorder floating-point sums."""
+    return _compile(function, _REORDERED_SUMS)
+
+
+def strict_kernel(function: F) -> F:
+    """Compile an entry point whose arithmetic must run exactly as written."""
+    return _compile(function, False)
+
+
+def helper(function: F) -> F:
+    """Compile a function that only kernels call. Its arithmetic keeps its written order."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(F, numba.njit(fastmath={"contract"}, error_model="numpy", **options)(function))
+
+
+def _compile(function: F, fastmath: set[str] | bool) -> F:
+    # numba checks only a kernel's own file for changes, so the cache entry is named after the
+    # files of its helpers too.
+    sources = sorted(_helper_files(cast(FunctionType, function), set()))
+    function.__qualname__ += f"_{sum(map(_checksum, sources)):x}"
+    options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+    try:
+        return cast(F, numba.njit(cache=True, no_cfunc_wrapper=True, **options)(function))
+    except RuntimeError:  # No folder is writable: compile in each process.
+        return cast(F, numba.njit(no_cfunc_wrapper=True, **options)(function))
+
+
+def _helper_files(function: FunctionType, seen: set[FunctionType]) -> set[str]:
+    seen.add(function)
+    files = {function.__code__.co_filename}
+    for name in function.__code__.co_names:
+        used = function.__globals__.get(name)
+        source = getattr(used, "__wrapped__", None)
+        is_ours = isinstance(source, FunctionType) and source.__module__.startswith("streamopt")
+        if is_ours and source not in seen:
+            files |= _helper_files(cast(FunctionType, source), seen)
+    return files
+
+
+@cache
+def _checksum(path: str) -> int:
+    return zlib.crc32(Path(path).read_bytes())
