@@ -1,0 +1,44 @@
+"""How a batch fit went."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One iteration of a fit. `passes` and `seconds` count from the start of the fit."""
+
+    passes: float
+    seconds: float
+    objective: float
+    gradient_norm: float
+
+
+@dataclass(frozen=True)
+class Report:
+    """`reason` names why the solver stopped, and `message` says it in a sentence."""
+
+    converged: bool
+    reason: str
+    message: str
+    solver: str
+    objective: float
+    passes: float
+    seconds: float
+    rows: int
+    l1: float
+    l2: float
+    rows_left_out: int = 0
+    stopped_on_request: bool = False  # at a budget or a callback that the user set
+    rank: int | None = None  # of the columns, the intercept's included, where known
+    condition: float | None = None  # of the Hessian in standardised columns, where known
+    notes: tuple[str, ...] = ()
+    history: tuple[Progress, ...] = field(default=(), repr=False)
+
+    def to_state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Report":
+        history = tuple(Progress(**entry) for entry in state["history"])
+        return Report(**state | {"history": history, "notes": tuple(state["notes"])})
