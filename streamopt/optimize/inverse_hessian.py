@@ -1,0 +1,99 @@
+"""Estimates of the inverse Hessian, learnt from steps and the changes in gradient over them."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from streamopt.optimize.problem import EPSILON, Floats, Mask, Operator
+
+
+class InverseHessian(ABC):
+    """Starts as `seed`, times a scale that is learnt unless the seed's own is trusted."""
+
+    def __init__(self, seed: Operator | None, trusted: bool) -> None:
+        self.seed = seed
+        self.trusted = trusted and seed is not None
+        self.scale = 1.0
+        self.updates = 0
+
+    @property
+    def has_scale(self) -> bool:
+        return self.trusted or self.updates > 0
+
+    def seeded(self, vector: Floats, free: Mask | None = None) -> Floats:
+        """The starting estimate, within the free coordinates, times a vector."""
+        if free is not None:
+            return self.seeded(vector * free) * free
+        return self.scale * (vector if self.seed is None else self.seed(vector))
+
+    def update(self, step: Floats, change: Floats) -> None:
+        curvature = float(step @ change)
+        # Anything less is rounding, or would make the estimate indefinite.
+        if curvature > EPSILON * float(np.abs(step) @ np.abs(change)) + 1e-290:
+            self._learn(step, change, curvature)
+            self.updates += 1
+
+    def forget(self) -> bool:
+        learnt, self.updates, self.scale = self.updates > 0, 0, 1.0
+        return learnt
+
+    def _rescale(self, change: Floats, curvature: float) -> None:
+        if not self.trusted and (expected := float(change @ self.seeded(change))) > 0:
+            self.scale *= curvature / expected
+
+    @abstractmethod
+    def times(self, vector: Floats) -> Floats: ...
+
+    @abstractmethod
+    def _learn(self, step: Floats, change: Floats, curvature: float) -> None: ...
+
+
+class FullMemory(InverseHessian):
+    """BFGS, held as a dense correction to the seed so that the seed need not be a matrix."""
+
+    def times(self, vector: Floats) -> Floats:
+        seeded = self.seeded(vector)
+        return seeded + self._correction @ vector if self.updates else seeded
+
+    def _learn(self, step: Floats, change: Floats, curvature: float) -> None:
+        if not self.updates:
+            self._rescale(change, curvature)
+            self._correction = np.zeros((len(step), len(step)))
+        mapped = self.times(change)
+        other = ((1 + change @ mapped / curvature) / 2 * step - mapped) / curvature
+        pair = np.array([step, other])
+        self._correction += pair.T @ pair[::-1].copy()
+
+
+class LimitedMemory(InverseHessian):
+    """L-BFGS in the compact form of Byrd, Nocedal and Schnabel: four matrix-vector products.
+
+    Steps S and changes Y sit in a ring. `_inverse` is that of R, where R[i, j] = sᵢ·yⱼ if pair i
+    is no newer than pair j, and 0 otherwise.
+    """
+
+    def __init__(self, seed: Operator | None, trusted: bool, size: int, memory: int) -> None:
+        super().__init__(seed, trusted)
+        self._steps, self._changes = np.empty((2, memory, size))
+        self._curvatures = np.empty(memory)
+        self._inverse = np.zeros((memory, memory))
+
+    def times(self, vector: Floats, free: Mask | None = None) -> Floats:
+        if not self.updates:
+            return self.seeded(vector, free)
+        held = slice(self.updates)
+        steps, changes, inverse = self._steps[held], self._changes[held], self._inverse[held, held]
+        shares = inverse @ (steps @ vector)
+        seeded = self.seeded(vector - shares @ changes, free)
+        product: Floats = ((self._curvatures[held] * shares - changes @ seeded) @ inverse) @ steps
+        product += seeded
+        return product if free is None else product * free
+
+    def _learn(self, step: Floats, change: Floats, curvature: float) -> None:
+        self._rescale(change, curvature)
+        slot, held = self.updates % len(self._steps), slice(self.updates + 1)
+        self._steps[slot], self._changes[slot], self._curvatures[slot] = step, change, curvature
+        inverse = self._inverse[held, held]
+        inverse[slot] = inverse[:, slot] = 0
+        inverse[:, slot] = inverse @ (self._steps[held] @ change) / -curvature
+        inverse[slot, slot] = 1 / curvature
