@@ -1,0 +1,148 @@
+"""The futures behind a data set on a cluster: making them, finding them and letting them go."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import uuid
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
+from itertools import cycle, islice
+from typing import Any
+
+from dask.core import flatten
+from distributed import Future, KilledWorker, futures_of, wait
+
+from streamopt.batch.cluster import POLL_SECONDS, Roster, WorkerLostError
+from streamopt.batch.shards.link import Link
+from streamopt.batch.shards.site import Task
+from streamopt.errors import ClusterError
+
+_SENDING_ATTEMPTS = 10
+
+
+class Holdings:
+    """Handles are the futures first given out. One that was sent again has a successor here."""
+
+    def __init__(self, roster: Roster, link: Link) -> None:
+        self._roster, self._link, self._client = roster, link, roster.client
+        self._owned: list[Future[Any]] = []
+        self._sent: dict[Hashable, Any] = {}
+        self._successors: dict[Hashable, Future[Any]] = {}
+
+    def current(self, handle: Future[Any]) -> Future[Any]:
+        return self._successors.get(handle.key, handle)
+
+    def compute(self, collections: Sequence[Any]) -> list[list[Future[Any]]]:
+        found = [_existing_futures(collection) for collection in collections]
+        lazy = [position for position, futures in enumerate(found) if not futures]
+        if lazy:
+            persisted = self._client.persist([collections[position] for position in lazy])
+            for position, collection in zip(lazy, persisted, strict=True):
+                found[position] = _existing_futures(collection)
+                self._owned += found[position]
+        return found
+
+    def map(self, function: Task, arguments: Sequence[tuple[Any, ...]]) -> list[Future[Any]]:
+        name = f"streamopt-{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+        keys = [(name, number) for number in range(len(arguments))]
+        futures: list[Future[Any]] = self._client.map(
+            function, *zip(*arguments, strict=True), key=keys
+        )
+        self._owned += futures
+        return futures
+
+    def send(self, values: Sequence[Any]) -> list[Future[Any]]:
+        futures = self._scatter(values)
+        self._sent.update(zip((future.key for future in futures), values, strict=True))
+        return futures
+
+    def locate(self, handles: Sequence[tuple[Future[Any], str]]) -> dict[Hashable, list[str]]:
+        """Wait until every input is on a ready worker. Each comes with its name for messages."""
+        while True:
+            ready = self._link.prepare()
+            futures = [self.current(handle) for handle, _ in handles]
+            if all(future.status == "finished" for future in futures):
+                has = self._roster.ask(lambda: self._client.who_has(futures))  # noqa: B023
+                holders = {f.key: [a for a in has.get(f.key, ()) if a in ready] for f in futures}
+                if all(holders.values()):
+                    return holders
+                time.sleep(0.01)  # The client has yet to hear of a loss, or of a new worker.
+            elif not self._replace_lost(handles):
+                self._roster.note_waiting()
+                self._roster.ask(lambda: _until_done(futures))  # noqa: B023
+            self._roster.look()
+
+    def release(self, keep: Collection[Future[Any]] = ()) -> None:
+        """Explicitly, since a traceback can keep futures alive for a long time."""
+        kept = {self.current(handle).key for handle in keep}
+        for future in self._owned:
+            if future.key not in kept:
+                future.release()
+        self._owned = [future for future in self._owned if future.key in kept]
+
+    def _replace_lost(self, handles: Sequence[tuple[Future[Any], str]]) -> bool:
+        lost = []
+        for handle, name in handles:
+            future = self.current(handle)
+            if handle.key in self._sent and future.status != "finished":
+                lost.append(handle.key)
+            elif future.status == "cancelled":
+                raise ClusterError(
+                    f"{name} is gone and cannot be rebuilt: it was cancelled, or comes from"
+                    " scattered data that was lost with its worker"
+                )
+            elif future.status == "error":
+                error = future.exception()
+                if isinstance(error, KilledWorker):
+                    raise ClusterError(f"workers keep dying while they build {name}") from error
+                future.result()
+        self._successors.update(
+            zip(lost, self._scatter([self._sent[k] for k in lost]), strict=True)
+        )
+        return bool(lost)
+
+    def _scatter(self, values: Sequence[Any]) -> list[Future[Any]]:
+        """One value to each worker at a time, which bounds the copies in flight."""
+        futures: list[Future[Any]] = []
+        failures = 0
+        while len(futures) < len(values):
+            self._roster.wait_for_worker()
+            self._link.prepare()
+            try:
+                futures += self._scatter_round(values[len(futures) :])
+            except (OSError, WorkerLostError, KeyError) as error:
+                failures += 1
+                if failures == _SENDING_ATTEMPTS:
+                    raise ClusterError(f"cannot send the data to the workers: {error}") from error
+                time.sleep(POLL_SECONDS * failures)
+                self._roster.look()
+        return futures
+
+    def _scatter_round(self, values: Sequence[Any]) -> list[Future[Any]]:
+        running = self._roster.running
+        start = len(self._owned) % max(len(running), 1)
+        workers = list(islice(cycle(running), start, start + min(len(values), len(running))))
+
+        async def put(value: Any, address: str) -> Future[Any]:
+            options = {"hash": False, "direct": self._link.is_direct, "timeout": 2}
+            future: Future[Any]
+            [future] = await self._client.scatter([value], workers=[address], **options)
+            self._owned.append(future)
+            return future
+
+        return self._roster.call(lambda: asyncio.gather(*map(put, values, workers)), workers)
+
+
+def _existing_futures(collection: Any) -> list[Future[Any]]:
+    """The futures of a persisted collection in order, or none if any chunk is still lazy."""
+    keys = list(flatten(collection.__dask_keys__()))
+    futures = {future.key: future for future in futures_of(collection)}
+    return [futures[key] for key in keys] if all(key in futures for key in keys) else []
+
+
+async def _until_done(futures: list[Future[Any]]) -> None:
+    """Return after a moment in any case; the caller looks at what became of each."""
+    pending = [future for future in futures if future.status != "finished"]
+    with suppress(Exception):
+        await wait(pending[-64:], timeout=POLL_SECONDS)

@@ -1,0 +1,101 @@
+"""Where chunks of data live, and the simplest such place: this process."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from streamopt.batch.shards.threads import map_on_threads
+from streamopt.batch.shards.total import Total
+from streamopt.data.block import Floats
+
+Task = Callable[..., Any]
+Handle = Any  # A value, or on a cluster the future of one.
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """What is placed as a whole. `build(*inputs)` gives the items that passes visit.
+
+    Each item has an `index`, from `indices`. The first input is the large one.
+    """
+
+    inputs: tuple[Handle, ...]
+    build: Callable[..., Sequence[Any]]
+    indices: range
+    size: int = 1
+
+
+class Site(Protocol):
+    def compute(self, collections: Sequence[Any]) -> list[list[Handle]]:
+        """The chunks of each Dask collection, with shared work done once."""
+
+    def map(self, function: Task, arguments: Sequence[tuple[Any, ...]]) -> list[Handle]:
+        """One call for each tuple of arguments, among which may be handles."""
+
+    def send(self, values: Sequence[Any]) -> list[Handle]:
+        """Place values that stay available here in case they are lost."""
+
+    def hold(self, chunks: Sequence[Chunk]) -> None:
+        """Make these the chunks that passes visit."""
+
+    def release_unused(self) -> None:
+        """Free everything but the inputs of the chunks now held."""
+
+    def sum(self, task: Task, args: tuple[Any, ...]) -> Floats: ...
+
+    def gather(
+        self, task: Task, args: tuple[Any, ...] = (), only: Collection[int] | None = None
+    ) -> list[Any]: ...
+
+    def close(self) -> None: ...
+
+
+class LocalSite:
+    def __init__(self) -> None:
+        self._items: list[Any] = []
+
+    def compute(self, collections: Sequence[Any]) -> list[list[Handle]]:
+        import dask
+        from dask.core import flatten
+
+        persisted = dask.persist(*collections, scheduler="threads")
+        graphs = [(each.__dask_graph__(), flatten(each.__dask_keys__())) for each in persisted]
+        return [list(dask.get(graph, list(keys))) for graph, keys in graphs]
+
+    def map(self, function: Task, arguments: Sequence[tuple[Any, ...]]) -> list[Handle]:
+        return map_on_threads(lambda each: function(*each), arguments)
+
+    def send(self, values: Sequence[Any]) -> list[Handle]:
+        return list(values)
+
+    def hold(self, chunks: Sequence[Chunk]) -> None:
+        built = map_on_threads(lambda chunk: chunk.build(*chunk.inputs), chunks)
+        self._items = [item for items in built for item in items]
+
+    def release_unused(self) -> None:
+        """A value goes with its last reference."""
+
+    def sum(self, task: Task, args: tuple[Any, ...]) -> Floats:
+        if len(self._items) == 1:
+            return task(self._items[0], *args) + 0.0  # type: ignore[no-any-return]
+        total, lock = Total(), threading.Lock()
+
+        def add(item: Any) -> None:
+            term = task(item, *args)
+            with lock:
+                total.add(term)
+
+        map_on_threads(add, self._items)
+        return total.value()
+
+    def gather(
+        self, task: Task, args: tuple[Any, ...] = (), only: Collection[int] | None = None
+    ) -> list[Any]:
+        items = self._items if only is None else [self._items[index] for index in only]
+        return map_on_threads(lambda item: task(item, *args), items)
+
+    def close(self) -> None:
+        self._items = []

@@ -1,0 +1,147 @@
+"""A worker's side of a pass: visit its shards, and add in the replies of those below it.
+
+Passes bypass the scheduler, whose batched messages would cost 10 ms a round. They use two handlers
+added to the worker's own server. Actors would do the same job but cannot be rebuilt or retired.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import pickle
+import threading
+import time
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from distributed import Worker, get_worker, secede
+from distributed.core import Status
+from distributed.protocol import to_serialize
+
+from streamopt.batch.cluster import WorkerLostError
+from streamopt.batch.shards.messages import BRANCHES, Order, Reply, Request, send_directly, spread
+from streamopt.batch.shards.site import Chunk
+from streamopt.batch.shards.store import Store, read_key
+from streamopt.batch.shards.threads import map_on_threads
+
+_IDLE_SECONDS = 60.0
+
+
+class Service:
+    def __init__(self, worker: Worker) -> None:
+        self.stores: dict[str, Store] = {}
+        self._worker = worker
+        self._expiries: dict[str, asyncio.TimerHandle] = {}
+
+    async def serve(self, request: Request) -> Reply:
+        own, *others = request.orders
+        if others:
+            onward = replace(request, orders=others, is_root=False)
+            below = spread(partial(send_directly, self._worker.rpc), onward, BRANCHES)
+            replies, reply = await asyncio.gather(below, self._obey(request, own))
+            for other in replies:
+                reply.merge(other)
+        else:
+            reply = await self._obey(request, own)
+        if request.is_root and request.summing and not (reply.faults or reply.error):
+            return Reply(reply.visited, value=reply.total.value())
+        return reply
+
+    async def on_pass(self, request: Request) -> dict[str, Any]:
+        return {"reply": to_serialize(await self.serve(request))}
+
+    async def on_fetch(self, keys: list[Hashable]) -> dict[str, Any]:
+        values = await asyncio.to_thread(lambda: [read_key(self._worker, key) for key in keys])
+        return {"values": [to_serialize(value) for value in values]}
+
+    async def _obey(self, request: Request, order: Order) -> Reply:
+        session = request.session
+        if request.work is None:
+            self._close(session)
+            return Reply()
+        if order.plan is not None:
+            before = self.stores.get(session)
+            self.stores[session] = Store(self._worker, order.plan, order.edition, before)
+        store = self.stores.get(session)
+        if store is None or store.edition != order.edition:
+            return Reply(faults=[f"worker {order.address} has no current plan"])
+        self._cancel_expiry(session)
+        try:
+            return await asyncio.to_thread(_visit, store, request, self._worker.state.nthreads)
+        finally:
+            if session in self.stores:  # A client that dies never closes its session.
+                self._cancel_expiry(session)
+                loop = asyncio.get_running_loop()
+                self._expiries[session] = loop.call_later(_IDLE_SECONDS, self._close, session)
+
+    def _cancel_expiry(self, session: str) -> None:
+        if expiry := self._expiries.pop(session, None):
+            expiry.cancel()
+
+    def _close(self, session: str) -> None:
+        self._cancel_expiry(session)
+        if store := self.stores.pop(session, None):
+            store.is_closed = True
+
+
+def install(worker: Worker) -> None:
+    if "streamopt" not in worker.extensions:
+        service = worker.extensions["streamopt"] = Service(worker)
+        worker.handlers.update(streamopt_pass=service.on_pass, streamopt_fetch=service.on_fetch)
+
+
+async def relay(request: Request, dask_worker: Worker) -> Reply:
+    """For `Client.run`, when the client can reach only the scheduler."""
+    service: Service = dask_worker.extensions["streamopt"]
+    return await service.serve(request)
+
+
+def look_busy(session: str) -> None:
+    """A task that lasts as long as the session, lest an adaptive cluster close the worker."""
+    worker = get_worker()
+    secede()
+    while worker.status != Status.closing and session in worker.extensions["streamopt"].stores:
+        time.sleep(0.1)
+
+
+def _visit(store: Store, request: Request, threads: int) -> Reply:
+    reply, lock, only = Reply(), threading.Lock(), request.only
+
+    def visit(item: Any) -> None:
+        if store.is_closed:
+            raise WorkerLostError("the pass was given up")
+        if type(item) is Chunk:
+            for loaded in store.load(item):
+                visit(loaded)
+        elif only is None or item.index in only:
+            result = task(item, *args)
+            with lock:
+                reply.visited.append(item.index)
+                if request.summing:
+                    reply.total.add(result)
+                else:
+                    reply.results[item.index] = result
+
+    try:
+        task, args = pickle.loads(request.work or b"")
+        items, chunks = store.open(only)
+        map_on_threads(visit, items + chunks, threads)
+    except WorkerLostError as fault:
+        return Reply(faults=[str(fault)])
+    except Exception as error:
+        return Reply(error=_portable(error))
+    return reply
+
+
+def _portable(error: Exception) -> Exception:
+    import traceback
+
+    import cloudpickle
+
+    error.add_note("On the worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
+    try:
+        copy: Exception = pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        return RuntimeError(repr(error))
+    return copy
