@@ -1,0 +1,80 @@
+"""Moving values between Arrow and NumPy.
+
+These go through buffers because Arrow's own conversions import pandas, which takes longer than
+fitting a small file.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+TEXT = pa.large_string()
+
+
+def joined(column: Any) -> Any:
+    """One array from a chunked one, without a copy where there is one chunk."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    if column.num_chunks == 0:
+        return pa.nulls(0, column.type)
+    return column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
+
+
+def valid(array: Any) -> NDArray[np.bool_]:
+    if not array.null_count:
+        return np.ones(len(array), bool)
+    bits = np.frombuffer(array.buffers()[0], np.uint8)
+    return np.unpackbits(bits, count=array.offset + len(array), bitorder="little")[
+        array.offset :
+    ].view(bool)
+
+
+def numbers(array: Any) -> NDArray[Any]:
+    """Integers or floats as a NumPy view, or as a copy with NaN where some are null."""
+    code = (
+        "f"
+        if pa.types.is_floating(array.type)
+        else "i"
+        if pa.types.is_signed_integer(array.type)
+        else "u"
+    )
+    dtype = np.dtype(f"{code}{array.type.byte_width}")
+    values = np.frombuffer(
+        array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize
+    )
+    return np.where(valid(array), values, np.nan) if array.null_count else values
+
+
+def text_buffers(array: Any) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """Where each string starts (and the last ends), and the bytes."""
+    _, offsets, data = array.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+    return starts, np.frombuffer(data or b"", np.uint8)
+
+
+def texts(values: Iterable[str]) -> Any:
+    encoded = [value.encode(errors="replace") for value in values]
+    starts = np.zeros(len(encoded) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)), out=starts[1:])
+    buffers = [None, pa.py_buffer(starts), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(TEXT, len(encoded), buffers)
+
+
+def from_numbers(values: NDArray[Any]) -> Any:
+    if values.dtype == bool:
+        return from_numbers(values.view(np.uint8)).cast(pa.bool_())
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def take(array: Any, rows: NDArray[np.integer[Any]]) -> Any:
+    return array.take(from_numbers(rows))
+
+
+def distinct(array: Any) -> tuple[list[Any], NDArray[np.int32]]:
+    """The distinct values in order of appearance, None included, and each row's place among them."""
+    encoded = array.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), numbers(encoded.indices)

@@ -1,0 +1,152 @@
+"""What one cell means. Tables and single records both end up here, so they agree."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterator
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from streamopt.data.columns import shown
+
+# A dash or "none" is often a real level, so only numbers and dates read those as missing.
+NO_LEVEL = frozenset(
+    {
+        "",
+        "?",
+        "NA",
+        "N/A",
+        "n/a",
+        "NaN",
+        "nan",
+        "NAN",
+        "null",
+        "NULL",
+        "Null",
+        "#N/A",
+        "<NA>",
+        r"\N",
+    }
+)
+_NO_VALUE = {spelling.lower() for spelling in NO_LEVEL}
+_NO_VALUE |= {"none", "nil", "nat", "missing", "n.a.", "-nan", "#na", "(null)"}
+_NO_VALUE |= {"-", "--", "–", "—", ".", ".."}
+FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(
+    ["false", "f", "no", "n"], 0.0
+)
+
+_CURRENCY = "[$€£¥₹]"
+_DECORATED = re.compile(
+    rf"(?P<sign>[-+−]?)(?:{_CURRENCY}\s?)?(?P<inner>-?)(?P<digits>[0-9.,][0-9.,'’\s]*?)"
+    rf"(?P<exponent>[eE][-+]?[0-9]+)?(?:\s?(?:(?P<percent>%)|{_CURRENCY}))?"
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}'’\s][0-9]{{3}})+"
+        rf"|[1-9][0-9]?(?:{re.escape(group)}[0-9]{{2}})+{re.escape(group)}[0-9]{{3}})(?:[{mark}][0-9]*)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_PLAIN = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
+_INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE)
+_LONGEST_NUMBER = 400
+_WORD = re.compile(r"[^\x00-/:-@\[-`{-\xbf\s\u2000-\u206f\u3000-\u303f]+")
+
+
+class CellError(ValueError):
+    """A value that its column cannot hold. Whoever knows the place reports it."""
+
+    def __init__(self, value: object, problem: str) -> None:
+        super().__init__(f"{shown(value)} {problem}")
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip().lower() in _NO_VALUE
+    # pandas' NA refuses to be compared.
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def readings(text: str) -> dict[str, float]:
+    """The number that `text` spells under each decimal mark that can read it."""
+    if _INFINITY.fullmatch(text):
+        return dict.fromkeys(_DIGITS, float(text))
+    in_brackets = text.startswith("(") and text.endswith(")")
+    parts = len(text) < _LONGEST_NUMBER and _DECORATED.fullmatch(
+        text[1:-1] if in_brackets else text
+    )
+    if not parts or not parts["digits"].strip(".,"):
+        return {}
+    sign = -1 if in_brackets or parts["inner"] or parts["sign"] in ("-", "−") else 1
+    exponent = int((parts["exponent"] or "e0")[1:]) - (2 if parts["percent"] else 0)
+    return {
+        mark: sign
+        * float(re.sub(f"[^0-9{mark}]", "", parts["digits"]).replace(",", ".") + f"e{exponent}")
+        for mark, pattern in _DIGITS.items()
+        if pattern.fullmatch(parts["digits"])
+    }
+
+
+def number_of(value: Any, decimal: str | None = ".") -> float:
+    """A finite number, or NaN for a missing one. With no `decimal` the value must settle it."""
+    if is_missing(value):
+        return math.nan
+    if isinstance(value, str):
+        number = _parse_number(value.strip(), decimal)
+    elif isinstance(value, Real | Decimal | np.bool_):
+        too_long = isinstance(value, int) and value.bit_length() > 1023
+        number = math.inf if too_long else float(value)
+    else:
+        raise CellError(value, "is not a number")
+    if math.isinf(number):
+        raise CellError(value, "is not a finite number")
+    return number
+
+
+def _parse_number(text: str, decimal: str | None) -> float:
+    if decimal == "." and _PLAIN.fullmatch(text):
+        return float(text)
+    found = readings(text)
+    if not found:
+        raise CellError(text, "is not a number (--categorical reads a column as categories)")
+    if decimal is None and len(set(found.values())) > 1:
+        raise CellError(text, "is ambiguous: name the decimal mark with --decimal")
+    if decimal is not None and decimal not in found:
+        raise CellError(
+            text, f"does not have the column's decimal mark {decimal!r} (see --decimal)"
+        )
+    return found[decimal or next(iter(found))]
+
+
+def flag_of(value: Any) -> float:
+    if isinstance(value, str) and not is_missing(value) and not readings(value.strip()):
+        if (flag := FLAGS.get(value.strip().lower())) is None:
+            raise CellError(
+                value, "is not true or false (--categorical reads a column as categories)"
+            )
+        return flag
+    return number_of(value)
+
+
+def level_of(value: Any) -> str | None:
+    """The name of a category's level, or None where it is missing. 7 and 7.0 are one level."""
+    if isinstance(value, str):
+        text = value.strip()
+        if not text.isascii():
+            text = unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+        return None if text in NO_LEVEL else text
+    if is_missing(value):
+        return None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    return str(
+        int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
+    )
+
+
+def words_of(value: Any) -> Iterator[str]:
+    """The distinct lower-cased words of some free text, in order."""
+    return iter(dict.fromkeys(_WORD.findall((level_of(value) or "").lower())))

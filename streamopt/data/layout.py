@@ -1,0 +1,159 @@
+"""Encoding rows once the columns are settled. Batch, streams and predictions all come here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamopt.data import cells, dates, values
+from streamopt.data.arrays import csr, side_by_side
+from streamopt.data.block import Block
+from streamopt.data.columns import Columns, Kind
+from streamopt.data.records import RecordCoder, level_prefix, missing_name, word_prefix
+from streamopt.data.table import Table
+from streamopt.data.vocabulary import Keys, Namer, Slots, Vocabulary, keys_of, text_keys
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+CodedRecord = tuple[list[float], list[str], list[float]]
+Gaps = dict[str, NDArray[np.bool_]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The feature columns in order. If `is_open`, any other key is a sparse feature too."""
+
+    columns: Columns = field(default_factory=Columns)
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    is_open: bool = False
+
+    @cached_property
+    def dense_kinds(self) -> dict[str, Kind]:
+        return {name: kind for name, kind in self.kinds.items() if values.is_dense(kind)}
+
+    @cached_property
+    def dense_names(self) -> list[str]:
+        kinds = self.dense_kinds.items()
+        return [feature for name, kind in kinds for feature in dates.feature_names(name, kind)]
+
+    @cached_property
+    def coder(self) -> RecordCoder:
+        return RecordCoder(self.kinds, self.columns, self.is_open)
+
+    def encode(self, table: Table, vocabulary: Vocabulary, grow: bool) -> Block:
+        """Encode a table of columns, leaving NaN where numbers are missing."""
+        numbers, gaps = self.numbers(table)
+        if table.matrix is not None and not gaps and list(table.columns) == self.dense_names:
+            dense = table.matrix
+        else:
+            dense = side_by_side(numbers, table.rows)
+        return Block(dense, self.sparse(table, gaps, vocabulary, grow))
+
+    def numbers(self, table: Table) -> tuple[list[NDArray[Any]], Gaps]:
+        """The dense features, and which rows are missing in the columns that have gaps."""
+        features, gaps = [], {}
+        for name, kind in self.dense_kinds.items():
+            column = table.columns[name] if name in table.columns else np.full(table.rows, np.nan)
+            if not math.isfinite(table.totals.get(name, math.nan)):
+                column, faults = values.convert(column, values.Reading(kind))
+                table.refuse(faults, name)
+                if (gap := np.isnan(column)).any():
+                    gaps[name] = gap
+            features += dates.features(column, kind) if kind in dates.CYCLES else [column]
+        return features, gaps
+
+    def sparse(
+        self, table: Table, gaps: Gaps, vocabulary: Vocabulary, grow: bool
+    ) -> csr_array | None:
+        """Indicators of missing numbers, of levels and of words, in that order within a row."""
+        present = [(name, kind) for name, kind in self.kinds.items() if name in table.columns]
+        levels = {n: values.levels(table.columns[n]) for n, kind in present if kind == "category"}
+        keys, namer = _indicators(gaps, levels, table.rows)
+        starts = np.arange(table.rows + 1) * (len(gaps) + len(levels))
+        for name in (name for name, kind in present if kind == "text"):
+            keys, namer, starts = _with_words(keys, namer, starts, name, table.columns[name])
+        slots = vocabulary.slots(keys, namer if grow else None)
+        return _matrix(slots, None, starts, vocabulary.width)
+
+    def stack(self, coded: list[CodedRecord], vocabulary: Vocabulary, grow: bool) -> Block:
+        dense = np.array([row[0] for row in coded], np.float64).reshape(
+            len(coded), len(self.dense_names)
+        )
+        slots = vocabulary.slots_of([name for row in coded for name in row[1]], grow)
+        weights = np.array([weight for row in coded for weight in row[2]], np.float64)
+        starts = np.cumsum([0, *(len(row[1]) for row in coded)])
+        return Block(dense, _matrix(slots, weights, starts, vocabulary.width))
+
+
+def _matrix(slots: Slots, weights: Any, starts: NDArray[Any], width: int) -> csr_array | None:
+    if width == 0:
+        return None
+    if slots.min(initial=0) < 0:
+        kept = slots >= 0
+        starts = starts - np.searchsorted(np.flatnonzero(~kept), starts)
+        slots, weights = slots[kept], None if weights is None else weights[kept]
+    return csr(np.ones(len(slots)) if weights is None else weights, slots, starts, width)
+
+
+@lru_cache(maxsize=4096)
+def _missing_levels(column: str) -> Keys:
+    return keys_of([level_prefix(column) + spelling for spelling in cells.NO_LEVEL])
+
+
+def _indicators(gaps: Gaps, levels: dict[str, values.Values], rows: int) -> tuple[Keys, Namer]:
+    """One key for each row and column, row by row, with 0 where there is nothing to indicate."""
+    names = [*gaps, *levels]
+    by_column = np.empty((len(names), rows), np.uint64)
+    for keys, (name, gap) in zip(by_column, gaps.items(), strict=False):
+        np.multiply(gap, keys_of([missing_name(name)]), out=keys)
+    for keys, (name, column) in zip(by_column[len(gaps) :], levels.items(), strict=True):
+        from streamopt.data import arrow
+
+        keys[:] = text_keys(*arrow.text_buffers(column), level_prefix(name), _missing_levels(name))
+        if column.null_count:
+            keys *= arrow.valid(column)
+
+    def namer(entries: NDArray[np.intp]) -> Iterable[str]:
+        found = np.empty(len(entries), object)
+        at_rows, at_columns = np.divmod(entries, len(names))
+        for place in np.unique(at_columns):
+            name, here = names[place], at_columns == place
+            if name in gaps:
+                found[here] = missing_name(name)
+            else:
+                prefix, texts = level_prefix(name), values.take(levels[name], at_rows[here])
+                found[here] = [prefix + text.strip() for text in texts.to_pylist()]
+        return found
+
+    return by_column.T.ravel(), namer
+
+
+def _with_words(
+    keys: Keys, namer: Namer, starts: NDArray[Any], name: str, column: values.Values
+) -> tuple[Keys, Namer, NDArray[Any]]:
+    """Add the words of a text column to the end of each row."""
+    texts = column.tolist() if isinstance(column, np.ndarray) else column.to_pylist()
+    prefix = word_prefix(name)
+    by_row = [[prefix + word for word in cells.words_of(text)] for text in texts]
+    words = [word for row in by_row for word in row]
+    counts = np.fromiter(map(len, by_row), np.int64, len(by_row))
+    origins = np.insert(
+        np.arange(len(keys)), np.repeat(starts[1:], counts), len(keys) + np.arange(len(words))
+    )
+
+    def name_all(entries: NDArray[np.intp]) -> Iterable[str]:
+        places = origins[entries]
+        earlier = iter(namer(places[places < len(keys)]))
+        return [
+            next(earlier) if at < len(keys) else words[at - len(keys)] for at in places.tolist()
+        ]
+
+    merged = np.concatenate([keys, keys_of(words)])[origins]
+    return merged, name_all, starts + np.concatenate([[0], np.cumsum(counts)])

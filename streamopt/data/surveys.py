@@ -1,0 +1,169 @@
+"""What a batch fit learns about its data before encoding it: piece by piece, then merged."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamopt.data import dates
+from streamopt.data.columns import Columns
+from streamopt.data.encoder import Encoder, check_options, merged_kinds, new_columns
+from streamopt.data.labels import MAX_CLASSES, Label, sorted_classes, too_many_classes
+from streamopt.data.layout import Layout
+from streamopt.data.records import missing_name
+from streamopt.data.remarks import id_like
+from streamopt.data.schema import Schema
+from streamopt.data.table import Table
+from streamopt.data.vocabulary import Vocabulary
+from streamopt.errors import InputError
+
+BATCH_CAPACITY = 1 << 22
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Small and picklable. `schema` is final only in the survey that `merge_surveys` returns."""
+
+    schema: Schema
+    rows: int
+    rows_left_out: int
+    # The sorted classes, or None for regression.
+    classes: list[Label] | None
+    # The sum of each dense feature, and the number of rows that have it.
+    sums: dict[str, tuple[float, int]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def survey(table: Table, columns: Columns | None = None, classify: bool | None = None) -> Survey:
+    """Survey the rows of a table that have a target. Bare arrays are not read."""
+    columns, labelled = columns or Columns(), table.labelled()
+    classes = None
+    if labelled.labels is not None and classify is not False:
+        is_classes = classify or labelled.labels.is_text
+        classes = labelled.labels.distinct(MAX_CLASSES if is_classes else 2)
+        if classes is None and is_classes:
+            raise too_many_classes()
+    if table.records is None and not table.ragged:
+        check_options(columns, table)
+    schema, sums = _features(labelled, columns)
+    notes = (*table.notes, *id_like(labelled, schema.layout))
+    return Survey(schema, labelled.rows, table.rows - labelled.rows, classes, sums, notes)
+
+
+def _features(table: Table, columns: Columns) -> tuple[Schema, dict[str, tuple[float, int]]]:
+    if (block := table.bare) is not None:
+        schema = Schema.positional(block.dense.shape[1], block.width - block.dense.shape[1])
+        if table.ragged and block.sparse is not None:
+            schema = replace(schema, first_index=int(block.sparse.indices.min(initial=1)))
+        return schema.with_columns(columns), {}
+    capacity = columns.capacity or BATCH_CAPACITY
+    sums: dict[str, tuple[float, int]] = {}
+    if table.ragged:
+        encoder = Encoder(replace(columns, capacity=capacity))
+        for block in encoder.encode(replace(table, labels=None)):
+            for name, feature in zip(encoder.layout.dense_names, block.dense.T, strict=False):
+                _add(sums, name, _sum(feature))
+        return encoder.schema.with_columns(columns), sums
+    found = {
+        n: k for kinds in new_columns(table, Layout(columns)).values() for n, k in kinds.items()
+    }
+    layout = Layout(columns, {name: found[name] for name in table.columns if name in found})
+    for name, feature in zip(layout.dense_names, layout.numbers(table)[0], strict=True):
+        total = table.totals.get(name, math.nan)
+        sums[name] = (total, table.rows) if math.isfinite(total) else _sum(feature)
+    vocabulary = Vocabulary(capacity)
+    layout.sparse(table, {}, vocabulary, grow=True)
+    return Schema(layout, vocabulary.copy()), sums
+
+
+def _sum(feature: NDArray[Any]) -> tuple[float, int]:
+    present = feature[feature == feature]
+    return float(present.sum(dtype=np.float64)), len(present)
+
+
+def _add(sums: dict[str, tuple[float, int]], name: str, part: tuple[float, int]) -> None:
+    total, count = sums.get(name, (0.0, 0))
+    sums[name] = total + part[0], count + part[1]
+
+
+def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Survey:
+    """The survey of all the pieces. Left to choose, text or two values make a classification."""
+    rows, left_out = sum(s.rows for s in surveys), sum(s.rows_left_out for s in surveys)
+    if rows == 0:
+        raise InputError(
+            f"none of the {left_out:,} rows has a target" if left_out else "the data has no rows"
+        )
+    filled = [part for part in surveys if part.rows]
+    sums: dict[str, tuple[float, int]] = {}
+    for part in filled:
+        for name, pair in part.sums.items():
+            _add(sums, name, pair)
+    schemas = [part.schema for part in filled]
+    schema = _bare(schemas) if any(s.bare_widths for s in schemas) else _named(schemas, sums, rows)
+    notes = list(dict.fromkeys(note for part in surveys for note in part.notes))
+    if schema.vocabulary.hashed:
+        notes.append(f"levels past the first {schema.vocabulary.capacity:,} share hashed features")
+    return Survey(schema, rows, left_out, _classes(filled, classify), sums, tuple(notes))
+
+
+def _classes(surveys: list[Survey], classify: bool | None) -> list[Label] | None:
+    if any(part.classes is None for part in surveys):
+        return None
+    found = {label for part in surveys for label in part.classes or ()}
+    is_named = any(isinstance(label, str | bool) for label in found)
+    return (
+        sorted_classes(found)
+        if classify or is_named or len(found) == 2 or found <= {0, 1}
+        else None
+    )
+
+
+def _bare(schemas: list[Schema]) -> Schema:
+    if all(schema.first_index is not None for schema in schemas):
+        first = min(schema.first_index or 0 for schema in schemas)
+        width = max(0, max(schema.width for schema in schemas) - first)
+        return replace(schemas[0], bare_widths=(0, width), first_index=first)
+    if len({(schema.bare_widths, schema.first_index) for schema in schemas}) > 1:
+        raise InputError("the parts of the data have different numbers or kinds of columns")
+    return schemas[0]
+
+
+def _named(schemas: list[Schema], sums: dict[str, tuple[float, int]], rows: int) -> Schema:
+    layouts = [schema.layout for schema in schemas]
+    kinds = reduce(merged_kinds, (layout.kinds for layout in layouts), {})
+    vocabulary = Vocabulary(schemas[0].vocabulary.capacity)
+    is_open = any(layout.is_open for layout in layouts)
+    demoted: list[str] = []
+    if is_open:  # Only keys that are plain numbers throughout stay dense.
+        votes = Counter(pair for layout in layouts for pair in layout.dense_kinds.items())
+        demoted = [
+            n
+            for n, k in kinds.items()
+            if k == "count" or (k == "number" and votes[n, k] < len(layouts))
+        ]
+        for name in demoted:
+            del kinds[name]
+    layout = Layout(layouts[0].columns, kinds, is_open)
+    counts = {n: sums[dates.feature_names(n, kind)[0]][1] for n, kind in layout.dense_kinds.items()}
+    vocabulary.slots_of(
+        [missing_name(n) for n, count in counts.items() if count < rows] + demoted, True
+    )
+    for schema in schemas:
+        vocabulary.absorb(schema.vocabulary)
+    # Sorted, the features come in one order however the data was split.
+    names, unused = (
+        vocabulary.names,
+        set() if vocabulary.hashed else set(map(missing_name, demoted)),
+    )
+    order = sorted(
+        (at for at, name in enumerate(names) if name not in unused), key=names.__getitem__
+    )
+    fills = np.array([sums[name][0] / max(1, sums[name][1]) for name in layout.dense_names])
+    return Schema(layout, vocabulary.reordered(order), fills)
