@@ -15,6 +15,7 @@ from streamopt.optimize.settings import (
     Newton,
     NewtonCG,
     Solver,
+    check_problem,
     check_supported,
     get_solver,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "Solver",
     "Stopping",
     "as_bounds",
+    "check_problem",
     "check_supported",
     "get_solver",
     "get_stopping",

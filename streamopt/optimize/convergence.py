@@ -21,7 +21,7 @@ class Convergence:
         self.run, self.method = run, method
         self.decrease = math.inf
         # Nothing is small relative to a minimum of 0, so values this small count as 0.
-        self._zero = run.stopping.tol / 100 * min(abs(run.history[0].value), 1.0)
+        self._zero = run.stopping.tol * min(abs(run.history[0].value), 1.0)
         self._lowest, self._flattest, self._idle = math.inf, math.inf, 0
         self._failed_at = math.inf
         self._at_rounding = False

@@ -162,7 +162,7 @@ class Conjugate(FirstOrder):
         if self.last is not None:
             before, old_downhill, old_direction = self.last
             share = downhill @ (point.gradient - before.gradient) / (old_downhill @ before.gradient)
-            mixed = downhill + max(share, 0.0) * old_direction
+            mixed = downhill + max(float(share), 0.0) * old_direction
             direction = mixed if mixed @ point.gradient < 0 else downhill
             ratio = float((old_direction @ before.gradient) / (direction @ point.gradient))
             self.step *= min(ratio, 2.0)

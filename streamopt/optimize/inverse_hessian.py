@@ -17,6 +17,11 @@ class InverseHessian(ABC):
         self.updates = 0
 
     @property
+    def errs_long(self) -> bool:
+        """Whether the scale is too large on purpose."""
+        return False
+
+    @property
     def has_scale(self) -> bool:
         return self.trusted or self.updates > 0
 
@@ -51,6 +56,10 @@ class InverseHessian(ABC):
 class FullMemory(InverseHessian):
     """BFGS, held as a dense correction to the seed so that the seed need not be a matrix."""
 
+    @property
+    def errs_long(self) -> bool:
+        return self.seed is None
+
     def times(self, vector: Floats) -> Floats:
         seeded = self.seeded(vector)
         return seeded + self._correction @ vector if self.updates else seeded
@@ -58,6 +67,10 @@ class FullMemory(InverseHessian):
     def _learn(self, step: Floats, change: Floats, curvature: float) -> None:
         if not self.updates:
             self._rescale(change, curvature)
+            if self.errs_long:
+                # The first step meets the steepest curvature, and BFGS corrects an estimate that
+                # is too large far sooner than one that is too small: keep to 1, within reason.
+                self.scale = min(max(self.scale, 1.0), 1e8 * self.scale)
             self._correction = np.zeros((len(step), len(step)))
         mapped = self.times(change)
         other = ((1 + change @ mapped / curvature) / 2 * step - mapped) / curvature

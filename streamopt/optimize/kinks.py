@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamopt.optimize.problem import Floats, Problem
+from streamopt.optimize.problem import Floats, Problem, unbounded
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,7 @@ class Kinks:
         l1 = problem.l1 if problem.l1 is not None and problem.l1.any() else None
         if l1 is None and problem.bounds is None:
             return None
-        bounds = problem.bounds or (np.full(size, -np.inf), np.full(size, np.inf))
-        return Kinks(np.zeros(size) if l1 is None else l1, *bounds)
+        return Kinks(np.zeros(size) if l1 is None else l1, *(problem.bounds or unbounded(size)))
 
     def penalty(self, x: Floats) -> float:
         return float(self.l1 @ np.abs(x))
@@ -42,7 +41,8 @@ class Kinks:
         rightward = gradient + np.where(x < 0, -self.l1, self.l1)
         leftward = gradient + np.where(x > 0, self.l1, -self.l1)
         residual: Floats = np.minimum(rightward, 0) * (x < self.upper)
-        return residual + np.maximum(leftward, 0) * (x > self.lower)
+        residual += np.maximum(leftward, 0) * (x > self.lower)
+        return residual
 
     def face(self, x: Floats, residual: Floats) -> tuple[Floats, Floats]:
         """The box, around x and downhill from it, inside which the objective is smooth."""

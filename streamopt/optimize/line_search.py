@@ -110,7 +110,7 @@ def backtrack(
     """The first point on a path, which may bend at bounds and zeros, that is low enough."""
     assert run.kinks is not None
     noise = NOISE * abs(start.value)
-    point, unresolved = start, 0
+    point, guess, unresolved = start, step, 0
     for _ in range(_MAX_TRIALS):
         x = path(step)
         if unresolved > 2 or (x == start.x).all():
@@ -128,8 +128,29 @@ def backtrack(
             if lost:
                 break
         if rise <= SUFFICIENT_DECREASE * first:
-            return point, step
+            is_short = step == guess and last < 0.9 * first
+            return _stretch(run, point, path, step) if is_short else (point, step)
         unresolved += -first <= 100 * noise
         fraction = 0.1 if rise == math.inf else _lowest_fraction(rise, first, last)
         step *= min(max(fraction, 0.02), 0.7)
     raise NoDescent(point.value == math.inf)
+
+
+def _stretch(
+    run: Run, point: Point, path: Callable[[float], Floats], step: float
+) -> tuple[Point, float]:
+    """Lengthen a step that ended almost as steeply as it began, for as long as that helps."""
+    assert run.kinks is not None
+    for _ in range(_MAX_TRIALS):
+        x = path(5 * step)
+        first = run.kinks.change(point.x, point.gradient, x)
+        if not first < 0:
+            break
+        further = run.evaluate(x)
+        if not further.value < point.value:
+            break
+        flattened = run.kinks.change(point.x, further.gradient, x) > 0.9 * first
+        point, step = further, 5 * step
+        if flattened:
+            break
+    return point, step

@@ -64,14 +64,9 @@ def solve(
 
 def _check(run: Run, solver: settings.Solver) -> None:
     problem = run.problem
-    settings.check_supported(
-        solver,
-        l1=run.kinks is not None and bool(run.kinks.l1.any()),
-        bounds=problem.bounds is not None,
-        constraints=bool(problem.constraints),
-        gradient=problem.value_and_gradient is not None,
-        size=run.size,
-    )
+    settings.check_problem(solver, problem, run.size)
+    if problem.value_and_gradient is None:
+        settings.check_supported(solver, gradient=False)
     needed = {"newton": "hessian", "newton-cg": "hessian_product"}.get(solver.name)
     if needed and getattr(problem, needed) is None:
         raise SettingsError(f"solver {solver.name!r} needs the problem's {needed}")
@@ -98,7 +93,7 @@ def _method(run: Run, solver: settings.Solver) -> Method:
     if seed is None and problem.approximate_hessian is not None:
         seed = Quadratic(problem.approximate_hessian).solve
     if isinstance(solver, settings.LBFGS):
-        memory = solver.memory or min(max(2**24 // max(run.size, 1), 10), 100)
+        memory = solver.memory or max(min(3 * run.size, 2**24 // max(run.size, 1), 100), 10)
         inverse = LimitedMemory(seed, problem.trust_scale, run.size, memory)
         return (QuasiNewton if run.kinks is None else OrthantWise)(run, inverse)
     return QuasiNewton(run, FullMemory(seed, problem.trust_scale))

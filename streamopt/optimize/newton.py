@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from streamopt.optimize.kinks import clip
 from streamopt.optimize.line_search import NoDescent, backtrack, wolfe
 from streamopt.optimize.method import Method
 from streamopt.optimize.problem import Floats, Point
@@ -19,7 +20,10 @@ def approach(run: Run, point: Point, target: Floats) -> Point:
         return wolfe(run, point, direction)[0]
 
     def path(step: float) -> Floats:
-        return target if step == 1 else kinks.project(point.x + step * direction)
+        if step < 1:
+            return kinks.project(point.x + step * direction)
+        # Beyond the target, its zeros stay zero.
+        return clip(target + (step - 1) * direction, *kinks.face(target, 0 * target))
 
     return backtrack(run, point, path)[0]
 

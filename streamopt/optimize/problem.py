@@ -18,7 +18,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 
 @dataclass(frozen=True)
 class Constraint:
-    """`function(x) == 0` or `function(x) >= 0`, for every element of what it returns."""
+    """Every element of `function(x)` must stand in `relation` to 0."""
 
     function: Callable[[Floats], ArrayLike]
     relation: Literal["==", ">=", "<="]
@@ -65,6 +65,10 @@ class Point(NamedTuple):
     value: float
     gradient: Floats
     residual: Floats
+
+
+def unbounded(size: int) -> tuple[Floats, Floats]:
+    return np.full(size, -np.inf), np.full(size, np.inf)
 
 
 def as_bounds(bounds: Any, size: int) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamopt.optimize.inverse_hessian import InverseHessian, LimitedMemory
 from streamopt.optimize.kinks import clip
-from streamopt.optimize.line_search import backtrack, wolfe
+from streamopt.optimize.line_search import NOISE, backtrack, wolfe
 from streamopt.optimize.method import Method, blind_step
 from streamopt.optimize.newton import approach
 from streamopt.optimize.problem import Floats, Point
@@ -26,10 +26,18 @@ class QuasiNewton(Method):
         return -float(point.gradient @ self.direction) / 2 if self.inverse.has_scale else math.inf
 
     def advance(self, point: Point) -> Point:
-        step = 1.0 if self.inverse.has_scale else blind_step(self.direction)
-        reached, _ = wolfe(self.run, point, self.direction, step)
+        reached, _ = wolfe(self.run, point, self.direction, self._first_trial(point))
         self.inverse.update(reached.x - point.x, reached.gradient - point.gradient)
         return reached
+
+    def _first_trial(self, point: Point) -> float:
+        if not self.inverse.has_scale:
+            return blind_step(self.direction)
+        gained = self.run.last_decrease
+        if self.inverse.errs_long and gained > NOISE * abs(point.value):
+            # Expect to gain about as much as last time.
+            return min(1.0, float(2.02 * gained / abs(point.gradient @ self.direction)))
+        return 1.0
 
     def forget(self) -> bool:
         return self.inverse.forget()

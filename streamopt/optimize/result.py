@@ -66,7 +66,7 @@ class Result:
     """`value` includes any L1 penalty; `gradient` and `hessian` are those of the smooth part.
 
     `evaluations` counts the points at which the function was evaluated, and `passes` adds the
-    Hessians and their products. `hessian` is the last matrix that the solver worked with.
+    Hessians and their products. `hessian` is the last one evaluated, if any.
     `others` holds the remaining runs when there were restarts, best first.
     """
 

@@ -92,6 +92,8 @@ class Run:
     def check_progress(self) -> None:
         """Apply the rules that need only the history."""
         rules, last = self.stopping, self.history[-1]
+        if last.value < -1e30 * max(abs(self.history[0].value), 1.0) and last.step > 1e15:
+            raise Stop(Reason.DIVERGED, "the value falls without limit")
         if last.gradient_norm is not None and last.gradient_norm < rules.gradient_norm:
             raise Stop(Reason.SMALL_GRADIENT, f"the gradient norm fell to {last.gradient_norm:.3g}")
         if 0 < last.step < rules.step_length:

@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Literal
 
 from streamopt.errors import SettingsError
+from streamopt.optimize.problem import Problem
 
 Step = float | Literal["1/L"] | None
 
@@ -73,7 +74,10 @@ class BFGS(Solver):
 
 @dataclass(frozen=True)
 class LBFGS(Solver):
-    """`memory` is the number of steps remembered. None takes what fits in 256 MiB, 10 to 100."""
+    """`memory` is the number of steps remembered.
+
+    None takes three per parameter, within 256 MiB, but no fewer than 10 and no more than 100.
+    """
 
     name = "lbfgs"
     handles = ("l1", "bounds")
@@ -172,3 +176,14 @@ def check_supported(
             f"solver {solver.name!r} needs a dense {size:,} × {size:,} matrix "
             f"({size * size / 2**27:,.1f} GiB): use lbfgs, or newton-cg, which is Hessian-free"
         )
+
+
+def check_problem(solver: Solver, problem: Problem, size: int) -> None:
+    """Refuse a solver that cannot handle a problem's penalty, bounds, constraints or size."""
+    check_supported(
+        solver,
+        l1=problem.l1 is not None and bool(problem.l1.any()),
+        bounds=problem.bounds is not None,
+        constraints=bool(problem.constraints),
+        size=size,
+    )

@@ -34,8 +34,6 @@ def nelder_mead(run: Run, x: Floats, step: float | None, value: float | None) ->
 
         def on_iteration(_: Floats) -> None:
             assert run.best is not None
-            if run.best.value < -1e300 or np.abs(run.best.x).max() > 1e150:
-                raise Stop(Reason.DIVERGED, "the value falls without limit")
             _record(run, run.best)
 
         options = {
