@@ -6,18 +6,17 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Names load on first use, which keeps `import streamopt` and `--help` quick.
-_HOMES = {
-    "Columns": "data",
-    "Files": "data",
-    "InputError": "errors",
-    "Learner": "online",
-    "Model": "model",
-    "SettingsError": "errors",
-    "StreamoptError": "errors",
-    "fit": "fitting",
-    "load": "model",
-    "minimize": "minimizing",
+_EXPORTS = {
+    "data": "Columns Files Format",
+    "errors": "ClusterError ConvergenceWarning InputError SettingsError StreamoptError",
+    "fitting": "fit",
+    "minimizing": "minimize",
+    "model": "Model custom_loss huber load",
+    "online": "Learner",
+    "optimize": "Constraint LBFGS Stopping",
+    "stream": "Kafka consume",
 }
+_HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:

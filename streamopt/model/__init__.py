@@ -1,0 +1,17 @@
+"""What is learned: hypotheses, losses, and the fitted Model with its file."""
+
+from streamopt.model.fitted import Model, as_classes, load
+from streamopt.model.hypotheses import Hypothesis, Linear
+from streamopt.model.losses import Loss, custom_loss, get_loss, huber
+
+__all__ = [
+    "Hypothesis",
+    "Linear",
+    "Loss",
+    "Model",
+    "as_classes",
+    "custom_loss",
+    "get_loss",
+    "huber",
+    "load",
+]

@@ -24,3 +24,10 @@ class Curvature:
     diagonal: Floats  # (outputs, features + 1)
     columns: NDArray[np.int64]  # the few features that `matrix` covers, dense ones first
     matrix: Floats  # (outputs, columns + 1, columns + 1)
+
+    def check_shapes(self, outputs: int, features: int) -> None:
+        side = len(self.columns) + 1
+        shapes = self.centre.shape, self.spread.shape, self.diagonal.shape, self.matrix.shape
+        expected = (features,), (features,), (outputs, features + 1), (outputs, side, side)
+        if shapes != expected or not ((self.columns >= 0) & (self.columns < features)).all():
+            raise ValueError("the curvature does not match the coefficients")

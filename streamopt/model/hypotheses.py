@@ -24,6 +24,9 @@ class Linear:
         """How many dense and sparse features `expand` makes of so many columns."""
         return dense, sparse
 
+    def coef_shape(self, dense: int, sparse: int, outputs: tuple[int, ...]) -> tuple[int, ...]:
+        return *outputs, sum(self.widths(dense, sparse))
+
     def feature_names(self, names: Sequence[str], dense: int) -> list[str]:
         return list(names)
 

@@ -33,6 +33,7 @@ class Report:
     rank: int | None = None  # of the columns, the intercept's included, where known
     condition: float | None = None  # of the Hessian in standardised columns, where known
     notes: tuple[str, ...] = ()
+    path: tuple[tuple[float, float], ...] = ()  # each strength tried, and its held-out loss
     history: tuple[Progress, ...] = field(default=(), repr=False)
 
     def to_state(self) -> dict[str, Any]:
@@ -41,4 +42,5 @@ class Report:
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Report":
         history = tuple(Progress(**entry) for entry in state["history"])
-        return Report(**state | {"history": history, "notes": tuple(state["notes"])})
+        path = tuple((strength, loss) for strength, loss in state["path"])
+        return Report(**state | {"history": history, "path": path, "notes": tuple(state["notes"])})

@@ -1,0 +1,45 @@
+"""Generated and public data that several benchmarks use."""
+
+import numpy as np
+
+from benchmarks.harness import data_file
+
+
+def columns(rows, width, correlated, rng):
+    """Standard normal columns, or neighbours correlated at 0.8 with mixed scales and offsets."""
+    X = rng.standard_normal((rows, width))
+    slopes = rng.standard_normal(width) * 2 / np.sqrt(width)
+    if not correlated:
+        return X, X @ slopes
+    lags = np.abs(np.subtract.outer(np.arange(width), np.arange(width)))
+    X = X @ np.linalg.cholesky(0.8**lags).T
+    signal = X @ slopes
+    X += rng.uniform(-3, 3, width)
+    X *= rng.permutation(np.geomspace(0.1, 10, width))
+    return X, signal
+
+
+def generate(task, rows=1_000_000, width=100, correlated=True, seed=0):
+    """Features and a target that follows the model of the named loss."""
+    rng = np.random.default_rng(seed)
+    X, signal = columns(rows, width, correlated, rng)
+    if task == "poisson":
+        return X, rng.poisson(np.exp(0.5 + signal / 4)).astype(float)
+    if task == "squared":
+        return X, 3 + signal + rng.standard_normal(rows)
+    if task == "huber":
+        return X, 3 + signal + rng.standard_t(2, rows)
+    return X, (signal + rng.logistic(size=rows) > 0.5).astype(float)
+
+
+def flights_one_hot():
+    """Six numeric columns as they are and four one-hot, as a CSR matrix, and `delayed`."""
+    import pandas as pd
+    from scipy import sparse
+    from sklearn.preprocessing import OneHotEncoder
+
+    table = pd.read_csv(data_file("flights2013.csv.gz")).drop(columns=["arr_delay", "dep_delay"])
+    y = table.pop("delayed").to_numpy(float)
+    numbers, text = table.select_dtypes("number"), table.select_dtypes(exclude="number")
+    parts = [sparse.csr_matrix(numbers.to_numpy(float)), OneHotEncoder().fit_transform(text)]
+    return sparse.hstack(parts, format="csr"), y

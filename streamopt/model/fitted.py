@@ -1,0 +1,185 @@
+"""A trained model: where the two regimes meet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamopt.data import Block, Floats, Schema, as_table, raise_if_non_finite
+from streamopt.errors import SettingsError
+from streamopt.model import container, lazy
+from streamopt.model.curvature import Curvature
+from streamopt.model.hypotheses import Hypothesis, Linear, hypothesis_from_state
+from streamopt.model.inference import StandardErrors
+from streamopt.model.losses import Loss
+from streamopt.model.report import Report
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """`coef` has one value per feature, or one row per class beyond two classes.
+
+    `classes` are the sorted labels, or None in regression. `report` is None unless the model comes
+    from a batch fit.
+    """
+
+    loss: Loss
+    schema: Schema
+    coef: Floats
+    intercept: Floats | float
+    classes: NDArray[Any] | None = None
+    l1: float = 0.0
+    l2: float = 0.0
+    hypothesis: Hypothesis = field(default_factory=Linear)
+    has_intercept: bool = True
+    curvature: Curvature | None = None
+    standard_errors: StandardErrors | None = None
+    report: Report | None = None
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        return self.hypothesis.feature_names(self.schema.feature_names, self.schema.dense_width)
+
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """The likeliest label, or the expected value."""
+        return self._map(self.predictions_from_raw, X, offset)
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """One column for each of `classes`."""
+        if self.classes is None or self.loss.link != "logit":
+            raise SettingsError(f"a model with the {self.loss.name} loss gives no probabilities")
+        return self._map(self.probabilities_from_raw, X, offset)
+
+    def predict_raw(self, X: Any, offset: Any = None) -> Any:
+        """What the loss sees: log odds, log means, margins or plain values."""
+        return self._map(np.asarray, X, offset)
+
+    def raw_from_block(self, block: Block, first_row: int = 0) -> Floats:
+        raw = self.hypothesis.raw_predictions(block, self.coef, self.intercept)
+        if block.offset is not None:
+            raw += block.offset if raw.ndim == 1 else block.offset[:, None]
+        if not np.isfinite(raw).all():
+            raise_if_non_finite(block, first_row)
+        return raw
+
+    def predictions_from_raw(self, raw: Floats) -> NDArray[Any]:
+        if self.classes is not None:
+            places = raw.argmax(axis=1) if raw.ndim == 2 else (raw > 0).view(np.int8)
+            # A learner may have seen only one class so far.
+            return self.classes.take(places, mode="clip")
+        if self.loss.link == "identity":
+            return raw
+        with np.errstate(over="ignore"):
+            return np.exp(raw) if self.loss.link == "log" else 1 / (1 + np.exp(-raw))
+
+    def probabilities_from_raw(self, raw: Floats) -> Floats:
+        assert self.classes is not None
+        if raw.ndim == 2:
+            shares: Floats = np.exp(raw - raw.max(axis=1, keepdims=True))
+            shares /= shares.sum(axis=1, keepdims=True)
+            return shares
+        if len(self.classes) < 2:
+            return np.ones((len(raw), len(self.classes)))
+        odds_against = np.empty((len(raw), 2))
+        odds_against[:, 0], odds_against[:, 1] = raw, -raw
+        with np.errstate(over="ignore"):
+            np.exp(odds_against, out=odds_against)
+        odds_against += 1
+        return np.reciprocal(odds_against, out=odds_against)
+
+    def coefficient_table(self, level: float = 0.95) -> dict[str, NDArray[Any]]:
+        """Columns for a frame: the intercept and each coefficient, with intervals where known."""
+        names = np.array(["(intercept)", *self.feature_names], object)
+        values = _intercept_first(self.intercept, self.coef)
+        table: dict[str, NDArray[Any]] = {}
+        if self.coef.ndim == 2 and self.classes is not None:
+            table["class"] = np.repeat(self.classes, len(names))
+        table |= {"feature": np.tile(names, len(values) // len(names)), "coef": values}
+        if (known := self.standard_errors) is not None:
+            errors = _intercept_first(known.intercept, known.coef)
+            reach = known.multiplier(level) * errors
+            table |= {"standard_error": errors, "lower": values - reach, "upper": values + reach}
+        return table
+
+    def save(self, path: container.FilePath) -> None:
+        container.write(path, "model", self.to_state())
+
+    def to_state(self) -> container.State:
+        return {
+            "loss": self.loss.to_state(),
+            "schema": self.schema.to_state(),
+            "coef": self.coef,
+            "intercept": self.intercept,
+            "classes": None if self.classes is None else self.classes.tolist(),
+            "l1": self.l1,
+            "l2": self.l2,
+            "hypothesis": self.hypothesis.to_state(),
+            "has_intercept": self.has_intercept,
+            "curvature": self.curvature and vars(self.curvature),
+            "standard_errors": self.standard_errors and vars(self.standard_errors),
+            "report": self.report and self.report.to_state(),
+        }
+
+    @staticmethod
+    def from_state(state: container.State) -> Model:
+        readers: dict[str, Callable[[Any], Any]] = {
+            "loss": Loss.from_state,
+            "schema": Schema.from_state,
+            "classes": as_classes,
+            "hypothesis": hypothesis_from_state,
+            "curvature": lambda parts: Curvature(**parts),
+            "standard_errors": lambda parts: StandardErrors(**parts),
+            "report": Report.from_state,
+        }
+        parts = {
+            name: read(state[name]) for name, read in readers.items() if state[name] is not None
+        }
+        model = Model(**state | parts)
+        model._check_shapes()
+        return model
+
+    def __repr__(self) -> str:
+        classes = "" if self.classes is None else f", {len(self.classes)} classes"
+        return f"<Model: {self.loss.name} loss, {self.schema.width:,} features{classes}>"
+
+    def _check_shapes(self) -> None:
+        """Kernels trust these sizes, so a file must not be able to lie about them."""
+        outputs = (len(self.classes),) if self.classes is not None and len(self.classes) > 2 else ()
+        dense = self.schema.dense_width
+        shape = self.hypothesis.coef_shape(dense, self.schema.width - dense, outputs)
+        if self.coef.shape != shape or np.shape(self.intercept) != outputs:
+            raise ValueError("the coefficients do not match the features and classes")
+        if self.curvature is not None:
+            self.curvature.check_shapes(outputs[0] if outputs else 1, shape[-1])
+
+    def _map(self, finish: Callable[[Floats], NDArray[Any]], X: Any, offset: Any) -> Any:
+        offset = self.schema.columns.offset if offset is None else offset
+        predict = partial(self._predict_in_memory, finish)
+        if not lazy.is_lazy(X):
+            return predict(X, offset)
+        return lazy.map_rows(predict, X, offset, finish(np.empty((0, *np.shape(self.intercept)))))
+
+    def _predict_in_memory(
+        self, finish: Callable[[Floats], NDArray[Any]], X: Any, offset: Any
+    ) -> NDArray[Any]:
+        table = as_table(X, offset=offset, columns=self.schema.columns)
+        return finish(self.raw_from_block(self.schema.encode(table)))
+
+
+def as_classes(labels: Any) -> NDArray[Any]:
+    """Text stays in Python strings, since one long label would widen every fixed-width cell."""
+    return np.array(labels, object if any(isinstance(label, str) for label in labels) else None)
+
+
+def _intercept_first(intercept: Floats | float, coef: Floats) -> Floats:
+    return np.column_stack([np.atleast_1d(intercept), np.atleast_2d(coef)]).ravel()
+
+
+def load(path: container.FilePath) -> Model:
+    """Open a model file. The file holds only data, so opening it runs no code."""
+    return container.restore(path, {"model": Model.from_state})
