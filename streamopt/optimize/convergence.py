@@ -25,6 +25,7 @@ class Convergence:
         self._lowest, self._flattest, self._idle = math.inf, math.inf, 0
         self._failed_at = math.inf
         self._at_rounding = False
+        self._steepest = np.zeros(run.size)
 
     def check(self, point: Point) -> None:
         """Plan the next step, and stop if it is not worth a pass."""
@@ -34,6 +35,8 @@ class Convergence:
             raise Stop(Reason.CONVERGED, "the gradient is zero")
         self.decrease = decrease = self.method.plan(point)
         tol, scale = self.run.stopping.tol, abs(point.value)
+        if not self.method.trusted:
+            np.maximum(self._steepest, np.abs(point.gradient), out=self._steepest)
         if gradient_norm == 0 and decrease < math.inf:
             raise Stop(Reason.CONVERGED, "the gradient is zero")
         if abs(decrease) <= tol * scale and (self.method.trusted or self._is_flat(point)):
@@ -48,9 +51,17 @@ class Convergence:
             self.check_failure(point, non_finite=False)
 
     def _is_flat(self, point: Point) -> bool:
-        """A second opinion, since learnt curvature knows nothing of directions not yet tried."""
-        sensitivity = float(np.abs(point.residual * np.maximum(np.abs(point.x), 1.0)).max())
-        return bool(sensitivity <= self.run.stopping.tol ** (1 / 3) * abs(point.value))
+        """A second opinion, since learnt curvature knows nothing of directions not yet tried.
+
+        Each slope must be small beside the value. A parameter in tiny units passes that test
+        without having moved, so its slope must also be small beside its own steepest so far.
+        """
+        tol, slopes = self.run.stopping.tol, np.abs(point.residual)
+        effects = slopes * np.maximum(np.abs(point.x), 1.0) / abs(point.value)
+        flat = effects <= tol ** (1 / 3)
+        if self.run.problem.preconditioner is None:
+            flat &= (slopes <= tol**0.4 * self._steepest) | (effects <= tol**0.75)
+        return bool(flat.all())
 
     def check_failure(self, point: Point, non_finite: bool) -> None:
         """After a step that found nothing lower, stop, unless starting afresh may help."""

@@ -28,31 +28,34 @@ class Differences:
         return np.array([self._partial(function, x, value, index) for index in range(len(x))])
 
     def _partial(self, function: Callable[[Floats], Any], x: Floats, value: Any, index: int) -> Any:
-        above, below = self.upper[index] - x[index], x[index] - self.lower[index]
-        if above + below == 0:
+        lower, upper = self.lower[index], self.upper[index]
+        above, below = upper - x[index], x[index] - lower
+        if lower == upper:
             return 0 * value
 
         def probe(offset: float) -> tuple[float, Any]:
             moved = x.copy()
-            moved[index] = min(max(x[index] + offset, self.lower[index]), self.upper[index])
+            moved[index] = min(max(x[index] + offset, lower), upper)
             return moved[index] - x[index], function(moved) - value
 
-        size = max(abs(x[index]), self.least[index])
+        wanted = self.step * max(abs(x[index]), self.least[index])
         while True:
-            step = min(self.step * size, max(above, below) / 2)
+            step = min(wanted, max(above, below) / 2)
             sides = [probe(at) for at, room in ((step, above), (-step, below)) if step <= room]
             sides = [side for side in sides if np.isfinite(side[1]).all()]
             if not sides:
                 return math.nan * value
-            (near, near_rise), (far, far_rise) = (*sides, *sides)[:2]
-            if len(sides) == 1:
-                far, far_rise = probe(2 * near)
-            # A parameter that is tiny by accident needs a longer step to register at all.
-            if size >= 1 or np.max(np.abs(near_rise)) > 1e-12 * np.max(np.abs(value)):
+            # A parameter that is tiny by accident needs a longer step to register at all, and so
+            # does a function that rounds its answer.
+            rise = np.max(np.abs(sides[0][1]))
+            longest = max(abs(x[index]), 1.0) * (self.step if rise else 1e-3)
+            if wanted >= longest or rise > 1e-12 * np.max(np.abs(value)):
                 break
-            size = min(1000 * size, 1.0)
+            wanted = min(1000 * wanted, longest)
+        near, near_rise = sides[0]
+        far, far_rise = sides[1] if len(sides) == 2 else probe(2 * near)
         if near in (0, far):
-            return far_rise / far
+            return 0 * value
         return (near_rise * far / near - far_rise * near / far) / (far - near)
 
     def product(self, gradient: Operator, x: Floats, vector: Floats) -> Floats:

@@ -57,3 +57,17 @@ def test_units_do_not_matter(solver, height, width):
     result = minimize(rescaled, width * np.array(problem.start), True, solver=solver)
     assert result.converged
     assert result.x / width == pytest.approx([1, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["bfgs", "lbfgs"])
+@pytest.mark.parametrize("bounds", [None, (-1e9, 1e9)])
+def test_a_parameter_in_tiny_units_is_not_left_behind(solver, bounds):
+    units = np.array([1e3, 1, 30, 1e-4])
+
+    def f(x):
+        miss = units * x - [1, 2, 1, 0.1]
+        return np.cosh(miss).sum(), units * np.sinh(miss)
+
+    result = minimize(f, np.zeros(4), True, solver=solver, bounds=bounds)
+    assert result.converged
+    assert result.value == pytest.approx(4, rel=1e-9)
