@@ -20,8 +20,8 @@ class Convergence:
     def __init__(self, run: Run, method: Method) -> None:
         self.run, self.method = run, method
         self.decrease = math.inf
-        # Nothing is small relative to a minimum of 0, so values this small count as 0.
-        self._zero = run.stopping.tol * min(abs(run.history[0].value), 1.0)
+        # Nothing is small relative to a minimum of 0, so there this stands in for the value.
+        self._unit = min(abs(run.history[0].value), 1.0)
         self._lowest, self._flattest, self._idle = math.inf, math.inf, 0
         self._failed_at = math.inf
         self._at_rounding = False
@@ -41,7 +41,7 @@ class Convergence:
             raise Stop(Reason.CONVERGED, "the gradient is zero")
         if abs(decrease) <= tol * scale and (self.method.trusted or self._is_flat(point)):
             raise Stop(Reason.CONVERGED, f"the predicted decrease fell to {abs(decrease):.3g}")
-        if max(abs(decrease), scale) <= self._zero:
+        if max(abs(decrease), scale) <= tol * self._unit:
             raise Stop(Reason.CONVERGED, f"the value fell to {point.value:.3g}, as good as zero")
         progressed = point.value < self._lowest or gradient_norm < self._flattest
         self._idle = 0 if progressed else self._idle + 1
@@ -65,7 +65,7 @@ class Convergence:
 
     def check_failure(self, point: Point, non_finite: bool) -> None:
         """After a step that found nothing lower, stop, unless starting afresh may help."""
-        scale = abs(point.value)
+        scale = max(abs(point.value), self._unit / 10)
         is_new = point.value < self._failed_at - _ROUNDING * scale
         # Rounding x alone would change the value by this much.
         granularity = 100 * NOISE * float(np.abs(point.residual) @ np.abs(point.x))

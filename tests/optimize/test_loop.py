@@ -204,3 +204,13 @@ def test_both_memories_match_the_textbook_update(seed, memory, pairs):
             left = np.eye(5) - np.outer(s, y) / (s @ y)
             expected = left @ expected @ left.T + np.outer(s, s) / (s @ y)
         assert estimate.times(vector) == pytest.approx(expected @ vector)
+
+
+@pytest.mark.parametrize("solver", ["cg", "bfgs", "lbfgs"])
+def test_a_minimum_of_zero_blurred_by_cancellation_is_no_stall(solver):
+    def blurred(x):
+        return (ROSENBROCK.value(x) + 1e4) - 1e4
+
+    result = minimize(blurred, ROSENBROCK.start, ROSENBROCK.gradient, solver=solver)
+    assert result.converged
+    assert result.x == pytest.approx([1, 1], abs=1e-4)
