@@ -1,0 +1,178 @@
+"""Options that several commands share. `--help` imports this, so it imports nothing heavy."""
+
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import streamopt as so
+from streamopt.errors import SettingsError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from streamopt.data import Columns, Files, Format
+    from streamopt.model import Hypothesis, Loss
+
+# Exit statuses. Typer gives 2 for a command line that it cannot parse.
+FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
+
+
+def option(metavar: str, help: str, *names: str) -> Any:
+    """An option that takes a value. Its help states the default, where that needs saying."""
+    return Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+Data = Annotated[list[str], Argument(metavar="DATA...", help="Files, folders, globs or URLs.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit or learn.")]
+Target = Annotated[str | None, option("COL", "The column to predict (not for LIBSVM files).")]
+Output = Annotated[Path, option("MODEL", "Where to save the model.", "-o", "--output")]
+Init = Annotated[Path | None, option("MODEL", "Start from this model.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    drop: Annotated[list[str] | None, option("COL", "Leave a column out. Repeatable.")] = None
+    categorical: Annotated[
+        list[str] | None, option("COL", "Read a column as categories. Repeatable.")
+    ] = None
+    numeric: Annotated[list[str] | None, option("COL", "Read a column as numbers. Repeatable.")] = (
+        None
+    )
+    text: Annotated[list[str] | None, option("COL", "Split a column into words. Repeatable.")] = (
+        None
+    )
+    weights: Annotated[str | None, option("COL", "The column of row weights.")] = None
+    offset: Annotated[str | None, option("COL", "A column added to the raw prediction.")] = None
+    capacity: Annotated[
+        int | None, option("N", "How many levels and words get a coefficient before hashing.")
+    ] = None
+
+    def columns(self, target: str | None = None) -> "Columns":
+        from streamopt.data import Columns
+
+        return Columns(target=target, **_given(self))
+
+
+@dataclass(frozen=True)
+class FormatOptions:
+    format: Annotated[
+        str | None, option("F", "csv, tsv, jsonl, parquet or libsvm. Default: by name or content.")
+    ] = None
+    encoding: Annotated[str | None, option("NAME", "The text encoding. Default: UTF-8.")] = None
+    separator: Annotated[str | None, option("CHAR", r"Between fields; \t is a tab.")] = None
+    decimal: Annotated[str | None, option("MARK", "The decimal mark: a point or a comma.")] = None
+    date_order: Annotated[str | None, option("ORDER", "dmy or mdy, for dates like 03/04/25.")] = (
+        None
+    )
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether a line names the columns.")
+    ] = None
+    names: Annotated[str | None, option("A,B,...", "Names for the columns, in order.")] = None
+    skip_lines: Annotated[int | None, option("N", "Lines to skip at the top of a file.")] = None
+    quotes: Annotated[
+        bool | None, Option("--quotes/--no-quotes", help="Whether fields may be quoted.")
+    ] = None
+
+    def reading(self) -> "Format":
+        from streamopt.data import Format
+
+        return Format(**self._settings())
+
+    def _settings(self) -> dict[str, Any]:
+        settings = _given(self)
+        if self.names is not None:
+            settings["names"] = tuple(self.names.split(","))
+        if self.separator == r"\t":
+            settings["separator"] = "\t"
+        return settings
+
+
+@dataclass(frozen=True)
+class FileOptions(FormatOptions):
+    skip_bad_rows: Annotated[
+        bool, Option("--skip-bad-rows", help="Leave out and count malformed rows.")
+    ] = False
+
+    def files(self, paths: list[str]) -> "Files":
+        from streamopt.data import Files
+
+        return Files(paths, **self._settings())
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    loss: Annotated[
+        str | None,
+        option("L", "squared, logistic, hinge, poisson, huber or zero-one. Default: by target."),
+    ] = None
+    huber_delta: Annotated[
+        float | None, option("X", "The error at which Huber's loss turns linear. Default: 1.")
+    ] = None
+    intercept: Annotated[
+        bool, Option(" /--no-intercept", help="Fit no intercept.", show_default=False)
+    ] = True
+    polynomial: Annotated[
+        int | None, option("DEGREE", "Add powers and products of the numeric columns.")
+    ] = None
+    network: Annotated[
+        str | None, option("N,N,...", "A neural network with hidden layers of these sizes.")
+    ] = None
+
+    def chosen_loss(self) -> "str | Loss | None":
+        if self.huber_delta is None:
+            return self.loss
+        if self.loss != "huber":
+            raise SettingsError("--huber-delta needs --loss huber")
+        from streamopt.model import huber
+
+        return huber(self.huber_delta)
+
+    def hypothesis(self) -> "Hypothesis | None":
+        if self.network is None:
+            return None if self.polynomial is None else so.Polynomial(self.polynomial)
+        if self.polynomial is not None:
+            raise SettingsError("give --polynomial or --network, not both")
+        sizes = [size.strip() for size in self.network.split(",")]
+        if not all(size.isdecimal() for size in sizes):
+            raise SettingsError(f"--network takes sizes such as 128,64, not {self.network!r}")
+        network: Hypothesis = so.Network([int(size) for size in sizes])
+        return network
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    workers: Annotated[int | None, option("N", "Start a local Dask cluster of N workers.")] = None
+    scheduler: Annotated[str | None, option("ADDRESS", "Use a running Dask cluster.")] = None
+
+    def connect(self) -> "AbstractContextManager[Client | None]":
+        from streamopt.batch.cluster import connect
+
+        return connect(self.workers, self.scheduler)
+
+
+def check_output(path: Path, others: Iterable[str | Path | None] = ()) -> None:
+    """Refuse, before any work, a file that cannot be written or that is one of `others`."""
+    target = path.resolve()
+    if target.is_dir():
+        raise SettingsError(f"cannot write {path}: it is a folder")
+    if not target.parent.is_dir():
+        raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
+    # A file is replaced through its folder, but a device or a pipe is written in place.
+    in_place = path.exists() and not path.is_file()
+    gates = [path] if in_place else [target.parent, target]
+    if any(gate.exists() and not os.access(gate, os.W_OK) for gate in gates):
+        raise SettingsError(f"cannot write {path}: permission denied")
+    for other in (Path(other) for other in others if other is not None and not in_place):
+        both_exist = target.exists() and other.exists()
+        if target.samefile(other) if both_exist else target == other.resolve():
+            raise SettingsError(f"cannot write {path}: this command also uses that file")
+
+
+def _given(group: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(group).items() if value is not None}
