@@ -6,16 +6,16 @@ import asyncio
 import time
 import uuid
 from collections.abc import Collection, Hashable, Sequence
-from contextlib import suppress
 from itertools import cycle, islice
+from operator import call
 from typing import Any
 
 from dask.core import flatten
-from distributed import Future, KilledWorker, futures_of, wait
+from dask.task_spec import Task
+from distributed import Future, KilledWorker, futures_of
 
 from streamopt.batch.cluster import POLL_SECONDS, Roster, WorkerLostError
 from streamopt.batch.shards.link import Link
-from streamopt.batch.shards.site import Task
 from streamopt.errors import ClusterError
 
 _SENDING_ATTEMPTS = 10
@@ -43,12 +43,11 @@ class Holdings:
                 self._owned += found[position]
         return found
 
-    def map(self, function: Task, arguments: Sequence[tuple[Any, ...]]) -> list[Future[Any]]:
-        name = f"streamopt-{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-        keys = [(name, number) for number in range(len(arguments))]
-        futures: list[Future[Any]] = self._client.map(
-            function, *zip(*arguments, strict=True), key=keys
-        )
+    def map(self, calls: list[tuple[Any, ...]]) -> list[Future[Any]]:
+        name = f"streamopt-{uuid.uuid4().hex}"
+        tasks = [Task((name, n), call, *arguments) for n, arguments in enumerate(calls)]
+        graph = {task.key: task for task in tasks}
+        futures: list[Future[Any]] = self._client.get(graph, list(graph), sync=False)
         self._owned += futures
         return futures
 
@@ -70,12 +69,12 @@ class Holdings:
                 time.sleep(0.01)  # The client has yet to hear of a loss, or of a new worker.
             elif not self._replace_lost(handles):
                 self._roster.note_waiting()
-                self._roster.ask(lambda: _until_done(futures))  # noqa: B023
+                _wait_a_moment(futures)
             self._roster.look()
 
-    def release(self, keep: Collection[Future[Any]] = ()) -> None:
+    def release_all_but(self, handles: Collection[Future[Any]]) -> None:
         """Explicitly, since a traceback can keep futures alive for a long time."""
-        kept = {self.current(handle).key for handle in keep}
+        kept = {self.current(handle).key for handle in handles}
         for future in self._owned:
             if future.key not in kept:
                 future.release()
@@ -141,8 +140,9 @@ def _existing_futures(collection: Any) -> list[Future[Any]]:
     return [futures[key] for key in keys] if all(key in futures for key in keys) else []
 
 
-async def _until_done(futures: list[Future[Any]]) -> None:
-    """Return after a moment in any case; the caller looks at what became of each."""
-    pending = [future for future in futures if future.status != "finished"]
-    with suppress(Exception):
-        await wait(pending[-64:], timeout=POLL_SECONDS)
+def _wait_a_moment(futures: list[Future[Any]]) -> None:
+    """`distributed.wait` would need a default client, and would outwait the first error."""
+    deadline = time.monotonic() + POLL_SECONDS
+    for future in futures:
+        while not future.done() and time.monotonic() < deadline:
+            time.sleep(0.002)

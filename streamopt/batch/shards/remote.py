@@ -36,7 +36,7 @@ class RemoteSite:
         self._link.prepare()
         self._holdings = Holdings(self._roster, self._link)
         self.compute, self.map = self._holdings.compute, self._holdings.map
-        self.send = self._holdings.send
+        self.send, self.release_all_but = self._holdings.send, self._holdings.release_all_but
         self._session = uuid.uuid4().hex
         self._opened = self._reviewed = time.monotonic()
         self._chunks: Sequence[Chunk] = ()
@@ -53,9 +53,6 @@ class RemoteSite:
     def hold(self, chunks: Sequence[Chunk]) -> None:
         self._chunks, self._owners, self._orders = chunks, [], []
         self._stage += 1
-
-    def release_unused(self) -> None:
-        self._holdings.release(keep=[handle for chunk in self._chunks for handle in chunk.inputs])
 
     def sum(self, task: Task, args: tuple[Any, ...]) -> Floats:
         name = getattr(task, "__qualname__", "")
@@ -77,7 +74,7 @@ class RemoteSite:
         return [results[index] for index in (sorted(results) if only is None else only)]
 
     def close(self) -> None:
-        self._holdings.release()
+        self._holdings.release_all_but(())
         orders = [Order(address, 0) for address in self._involved & self._roster.workers.keys()]
         with suppress(ClusterError):  # Workers forget an idle session by themselves.
             self._link.notify(Request(self._session, None, orders=orders))

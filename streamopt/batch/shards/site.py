@@ -32,8 +32,8 @@ class Site(Protocol):
     def compute(self, collections: Sequence[Any]) -> list[list[Handle]]:
         """The chunks of each Dask collection, with shared work done once."""
 
-    def map(self, function: Task, arguments: Sequence[tuple[Any, ...]]) -> list[Handle]:
-        """One call for each tuple of arguments, among which may be handles."""
+    def map(self, calls: list[tuple[Any, ...]]) -> list[Handle]:
+        """Each call is a function followed by handles. The list may be used up."""
 
     def send(self, values: Sequence[Any]) -> list[Handle]:
         """Place values that stay available here in case they are lost."""
@@ -41,8 +41,8 @@ class Site(Protocol):
     def hold(self, chunks: Sequence[Chunk]) -> None:
         """Make these the chunks that passes visit."""
 
-    def release_unused(self) -> None:
-        """Free everything but the inputs of the chunks now held."""
+    def release_all_but(self, handles: Collection[Handle]) -> None:
+        """Free the other values, once nothing that is being computed needs them."""
 
     def sum(self, task: Task, args: tuple[Any, ...]) -> Floats: ...
 
@@ -65,8 +65,12 @@ class LocalSite:
         graphs = [(each.__dask_graph__(), flatten(each.__dask_keys__())) for each in persisted]
         return [list(dask.get(graph, list(keys))) for graph, keys in graphs]
 
-    def map(self, function: Task, arguments: Sequence[tuple[Any, ...]]) -> list[Handle]:
-        return map_on_threads(lambda each: function(*each), arguments)
+    def map(self, calls: list[tuple[Any, ...]]) -> list[Handle]:
+        def run(number: int) -> Any:
+            (function, *inputs), calls[number] = calls[number], ()  # Frees the inputs early.
+            return function(*inputs)
+
+        return map_on_threads(run, range(len(calls)))
 
     def send(self, values: Sequence[Any]) -> list[Handle]:
         return list(values)
@@ -75,7 +79,7 @@ class LocalSite:
         built = map_on_threads(lambda chunk: chunk.build(*chunk.inputs), chunks)
         self._items = [item for items in built for item in items]
 
-    def release_unused(self) -> None:
+    def release_all_but(self, handles: Collection[Handle]) -> None:
         """A value goes with its last reference."""
 
     def sum(self, task: Task, args: tuple[Any, ...]) -> Floats:
