@@ -56,6 +56,7 @@ def collection_sources(
     """The table of each chunk of rows, and whether those are mere views of the chunks."""
     lazy = {"X": X} | {role: given for role, given in vectors.items() if is_collection(given)}
     _check_shapes(lazy)
+    _check_order(lazy)
     handles = dict(zip(lazy, site.compute(list(lazy.values())), strict=True))
     across = X.numblocks[1] if hasattr(X, "numblocks") else 1
     x_chunks = handles["X"]
@@ -92,6 +93,21 @@ def _check_shapes(lazy: dict[str, Any]) -> None:
             raise InputError(f"X must have rows and columns, but it has {collection.ndim} axes")
         if role != "X" and math.prod(getattr(collection, "numblocks", ())[1:]) > 1:
             raise InputError(f"{role} must have one value per row")
+
+
+def _check_order(lazy: dict[str, Any]) -> None:
+    """An array taken from a frame gets its own copy of any shuffle, and on disk no two agree."""
+    arrays = [each for each in lazy.values() if hasattr(each, "numblocks")]
+    if len(lazy) > 1 and any(math.isnan(array.shape[0]) for array in arrays):
+        shuffles = {
+            frozenset(key for key in each.__dask_graph__() if "diskshuffle" in str(key))
+            for each in lazy.values()
+        }
+        if len(shuffles - {frozenset()}) > 1:
+            raise InputError(
+                "X and y come from separate shuffles, so their rows would not line up;"
+                " pass the frame and name its target column, or persist the frame first"
+            )
 
 
 def _is_float_array(X: Any) -> bool:

@@ -11,11 +11,12 @@ from operator import call
 from typing import Any
 
 from dask.core import flatten
-from dask.task_spec import Task
-from distributed import Future, KilledWorker, futures_of
+from dask.task_spec import Alias, Task
+from distributed import Future, KilledWorker
 
 from streamopt.batch.cluster import POLL_SECONDS, Roster, WorkerLostError
 from streamopt.batch.shards.link import Link
+from streamopt.batch.shards.site import persist
 from streamopt.errors import ClusterError
 
 _SENDING_ATTEMPTS = 10
@@ -37,10 +38,10 @@ class Holdings:
         found = [_existing_futures(collection) for collection in collections]
         lazy = [position for position, futures in enumerate(found) if not futures]
         if lazy:
-            persisted = self._client.persist([collections[position] for position in lazy])
-            for position, collection in zip(lazy, persisted, strict=True):
-                found[position] = _existing_futures(collection)
-                self._owned += found[position]
+            computed = persist(self._client.persist, [collections[position] for position in lazy])
+            for position, futures in zip(lazy, computed, strict=True):
+                found[position] = futures
+                self._owned += futures
         return found
 
     def map(self, calls: list[tuple[Any, ...]]) -> list[Future[Any]]:
@@ -135,9 +136,16 @@ class Holdings:
 
 def _existing_futures(collection: Any) -> list[Future[Any]]:
     """The futures of a persisted collection in order, or none if any chunk is still lazy."""
-    keys = list(flatten(collection.__dask_keys__()))
-    futures = {future.key: future for future in futures_of(collection)}
-    return [futures[key] for key in keys] if all(key in futures for key in keys) else []
+    graph = collection.__dask_graph__()
+    futures = []
+    for key in flatten(collection.__dask_keys__()):
+        node = graph[key]
+        while isinstance(node, Alias) and node.target != node.key:
+            node = graph[node.target]
+        if not isinstance(node, Future):
+            return []
+        futures.append(node)
+    return futures
 
 
 def _wait_a_moment(futures: list[Future[Any]]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -53,17 +54,28 @@ class Site(Protocol):
     def close(self) -> None: ...
 
 
+def persist(run: Task, collections: Sequence[Any]) -> list[list[Handle]]:
+    """The chunks that `run` leaves in each collection's graph, in order.
+
+    All go in one call, or a shuffle could order X's rows differently from y's. The optimiser may
+    change a frame's number of partitions, so its own list of keys cannot be relied on.
+    """
+    from dask.task_spec import Alias
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Computing mixed collections")
+        graphs = [dict(collection.__dask_graph__()) for collection in run(collections)]
+    return [[g[key] for key in sorted(g) if not isinstance(g[key], Alias)] for g in graphs]
+
+
 class LocalSite:
     def __init__(self) -> None:
         self._items: list[Any] = []
 
     def compute(self, collections: Sequence[Any]) -> list[list[Handle]]:
         import dask
-        from dask.core import flatten
 
-        persisted = dask.persist(*collections, scheduler="threads")
-        graphs = [(each.__dask_graph__(), flatten(each.__dask_keys__())) for each in persisted]
-        return [list(dask.get(graph, list(keys))) for graph, keys in graphs]
+        return persist(lambda lazy: dask.persist(*lazy, scheduler="threads"), collections)
 
     def map(self, calls: list[tuple[Any, ...]]) -> list[Handle]:
         def run(number: int) -> Any:
