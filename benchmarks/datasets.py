@@ -1,8 +1,11 @@
 """Generated and public data that several benchmarks use."""
 
+import gzip
+from pathlib import Path
+
 import numpy as np
 
-from benchmarks.harness import data_file
+from benchmarks.harness import SkippedError, data_file
 
 
 def columns(rows, width, correlated, rng):
@@ -43,3 +46,21 @@ def flights_one_hot():
     numbers, text = table.select_dtypes("number"), table.select_dtypes(exclude="number")
     parts = [sparse.csr_matrix(numbers.to_numpy(float)), OneHotEncoder().fit_transform(text)]
     return sparse.hstack(parts, format="csr"), y
+
+
+def fashion_mnist():
+    """Training and test images, scaled to [0, 1], with their labels (Xiao, Rasul and Vollgraf)."""
+    folder = Path("/usr/share/datasets/fashion-mnist")
+    if not folder.exists():
+        raise SkippedError("needs Debian's dataset-fashion-mnist")
+
+    def read(name, header):
+        return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header)
+
+    return [
+        (
+            read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784) / 255,
+            read(f"{part}-labels-idx1-ubyte.gz", 8).astype(int),
+        )
+        for part in ("train", "t10k")
+    ]

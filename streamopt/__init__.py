@@ -10,7 +10,7 @@ _EXPORTS = {
     "data": "Columns Files Format",
     "errors": "ClusterError ConvergenceWarning InputError SettingsError StreamoptError",
     "fitting": "fit",
-    "minimizing": "minimize",
+    "minimizing": "ShardSum check_gradient minimize",
     "model": "Model custom_loss huber load",
     "online": "Learner",
     "optimize": "Constraint LBFGS Stopping",

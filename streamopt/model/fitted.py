@@ -128,10 +128,7 @@ class Model:
     @staticmethod
     def from_state(state: container.State) -> Model:
         readers: dict[str, Callable[[Any], Any]] = {
-            "loss": Loss.from_state,
-            "schema": Schema.from_state,
             "classes": as_classes,
-            "hypothesis": hypothesis_from_state,
             "curvature": lambda parts: Curvature(**parts),
             "standard_errors": lambda parts: StandardErrors(**parts),
             "report": Report.from_state,
@@ -139,6 +136,9 @@ class Model:
         parts = {
             name: read(state[name]) for name, read in readers.items() if state[name] is not None
         }
+        parts["loss"] = Loss.from_state(state["loss"])
+        parts["schema"] = Schema.from_state(state["schema"])
+        parts["hypothesis"] = hypothesis_from_state(state["hypothesis"])
         model = Model(**state | parts)
         model._check_shapes()
         return model

@@ -1,0 +1,82 @@
+"""Starting a fit from an earlier model, or from the checkpoint of a fit that was cut short."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamopt.batch.runner import Parameters
+from streamopt.errors import InputError, SettingsError
+from streamopt.model import Model, container
+
+_KIND = "fit checkpoint"
+_SECONDS_BETWEEN_SAVES = 1.0
+_SHARE_OF_TIME_SAVING = 0.03
+
+
+def starting_parameters(init: Model, blank: Model) -> Parameters:
+    """`init`'s parameters laid out as `blank`'s. Features and classes new to it start at zero."""
+    if (init.classes is None) != (blank.classes is None):
+        raise SettingsError(
+            f"init has the {init.loss.name} loss, and cannot start a fit with the "
+            f"{blank.loss.name} loss"
+        )
+    coef, intercept = np.atleast_2d(init.coef), np.atleast_1d(init.intercept)
+    is_by_place = init.schema.bare_widths or blank.schema.bare_widths
+    if not (is_by_place and coef.shape[1] == blank.coef.shape[-1]):
+        coef = _rearranged(coef.T, init.feature_names, blank.feature_names, "features").T
+    if init.classes is not None and blank.classes is not None:
+        table = np.column_stack([coef, intercept])
+        if len(table) == 1:
+            table = np.vstack([-table, table])[: len(init.classes)] / 2
+        table = _rearranged(table, init.classes.tolist(), blank.classes.tolist(), "classes")
+        table = table[1:] - table[:1] if len(table) == 2 else table
+        if len(table) > 1 and blank.loss.link == "logit":
+            table -= table.mean(axis=0)
+        coef, intercept = table[:, :-1], table[:, -1]
+    return coef, intercept
+
+
+def _rearranged(lines: Any, have: Sequence[Any], want: Sequence[Any], what: str) -> Any:
+    places = {name: place for place, name in enumerate(have)}
+    sources = np.array([places.get(name, -1) for name in want], np.intp)
+    if len(have) and len(want) and sources.max() < 0:
+        raise InputError(f"init has none of the data's {what}, such as {want[0]!r}")
+    return np.vstack([lines, np.zeros(lines.shape[1])])[sources]
+
+
+class Checkpoint:
+    """Keeps the latest iterate in a folder until the fit converges."""
+
+    def __init__(self, folder: container.FilePath, identity: dict[str, Any]) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        self.path, self.identity = Path(folder, "fit.checkpoint"), identity
+        self._due = 0.0
+
+    def load(self) -> Model | None:
+        if not self.path.exists():
+            return None
+        stored, model = container.restore(
+            self.path, {_KIND: lambda state: (state["identity"], Model.from_state(state["model"]))}
+        )
+        for name, value in self.identity.items():
+            if stored.get(name) != value:
+                raise SettingsError(
+                    f"{self.path} belongs to another fit: its {name} is {stored.get(name)!r}, "
+                    f"not {value!r}; use another folder, or delete it"
+                )
+        return model
+
+    def offer(self, model: Callable[[], Model]) -> None:
+        if (started := time.monotonic()) >= self._due:
+            self.save(model())
+            cost = time.monotonic() - started
+            self._due = started + max(_SECONDS_BETWEEN_SAVES, cost / _SHARE_OF_TIME_SAVING)
+
+    def save(self, model: Model) -> None:
+        container.write(self.path, _KIND, {"identity": self.identity, "model": model.to_state()})
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)

@@ -1,0 +1,146 @@
+"""The rows that an objective runs over: all of a data set, a part or a sample, and as what."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import numpy as np
+
+from streamopt.batch.operands import Operands
+from streamopt.data.block import Block, Floats
+from streamopt.model.hypotheses import Linear
+
+if TYPE_CHECKING:
+    from streamopt.batch.shards import Dataset, Shard
+
+T = TypeVar("T")
+
+HELD_OUT_SHARE = 0.2
+# Multiples of the golden ratio spread evenly, whatever period the data has.
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class View:
+    """A recipe that a worker applies to its shards, and can apply again after losing them."""
+
+    hypothesis: Linear = field(default_factory=Linear)
+    part: Literal["all", "training", "held-out"] = "all"
+    class_factors: tuple[float, ...] = ()  # on the rows' weights
+    sample_rates: tuple[float, ...] = ()  # one for all rows, or one per class
+    against_rest: int | None = None  # the class that becomes 1, while the others become 0
+
+    def operands(self, shard: Shard) -> Iterable[Operands]:
+        slot = "sample" if self.sample_rates else self.part
+        view, operands = shard.scratch.get(slot, (None, None))
+        if view != self:
+            operands = Operands(self._derive(shard), shard.index)
+            shard.scratch[slot] = self, operands
+        if type(self.hypothesis) is Linear:
+            return (operands,)
+        return (Operands(part, shard.index) for part in self.hypothesis.expand(operands.block))
+
+    def _derive(self, shard: Shard) -> Block:
+        block, factors = shard.block, []
+        numbers: Any = None
+        if self.sample_rates:
+            numbers, rates = self._draw(shard)
+            block = block.take(numbers)
+            factors.append(1 / rates)
+        assert block.target is not None
+        if self.part != "all":
+            numbers = np.arange(block.rows) if numbers is None else numbers
+            held_out = (shard.first_row + numbers) * _GOLDEN % 1 < HELD_OUT_SHARE
+            factors.append(held_out == (self.part == "held-out"))
+        if self.class_factors:
+            factors.append(np.take(self.class_factors, block.target.astype(np.intp)))
+        if self.against_rest is not None:
+            block = replace(block, target=(block.target == self.against_rest).astype(float))
+        if not factors:
+            return block
+        weights = np.ones(block.rows) if block.weights is None else block.weights
+        return replace(block, weights=math.prod(factors, start=weights))
+
+    def _draw(self, shard: Shard) -> tuple[Any, Floats]:
+        """One random row from each short run of rows, so that sorted data is covered evenly."""
+        random, block, top = np.random.default_rng(shard.index), shard.block, max(self.sample_rates)
+        runs = math.ceil(block.rows * top)
+        numbers = ((np.arange(runs) + random.random(runs)) / top).astype(np.intp)
+        numbers = numbers[numbers < block.rows]
+        if min(self.sample_rates) == top:
+            return numbers, np.full(len(numbers), top)
+        assert block.target is not None
+        rates = np.take(self.sample_rates, block.target[numbers].astype(np.intp))
+        kept = random.random(len(numbers)) * top < rates
+        return numbers[kept], rates[kept]
+
+
+@dataclass
+class Tally:
+    """Trips through the data. One through a sample counts as the sample's share."""
+
+    passes: float = 0.0
+
+
+@dataclass(frozen=True)
+class RowSet:
+    data: Dataset
+    view: View = field(default_factory=View)
+    tally: Tally = field(default_factory=Tally)
+    share: float = 1.0
+
+    @property
+    def count(self) -> float:
+        return self.share * self.data.rows
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The numbers of dense and of sparse features."""
+        schema = self.data.schema
+        return self.view.hypothesis.widths(schema.dense_width, schema.width - schema.dense_width)
+
+    @property
+    def entries_per_row(self) -> float:
+        """Stored values in an average row, the intercept's 1 included."""
+        derived = self.widths[0] - self.data.schema.dense_width
+        return self.data.nonzeros / self.data.rows + derived + 1
+
+    def sum(self, task: Callable[..., Floats], *arguments: Any) -> Floats:
+        """Add up `task(operands, *arguments)` over the rows."""
+        self.tally.passes += self.share
+        return self.data.sum(_sum_over_shard, self.view, task, *arguments)
+
+    def gather(self, task: Callable[..., T], *arguments: Any) -> list[T]:
+        """`task(blocks, *arguments)` for each shard, where `blocks` yields its operands."""
+        self.tally.passes += self.share
+        return self.data.gather(_visit_shard, self.view, task, *arguments)
+
+    def seen_as(self, **changes: Any) -> RowSet:
+        return replace(self, view=replace(self.view, **changes))
+
+    def sample(self, size: float, classes: Floats | None) -> RowSet:
+        """About `size` rows, weighted to stand for all. Rare classes get more than their share."""
+        rate = size / self.data.rows
+        if classes is None:
+            return replace(self.seen_as(sample_rates=(rate,)), share=rate)
+        shares = np.maximum(classes / classes.sum(), 1e-300)
+        rates = np.clip(rate / (4 * len(shares) * shares), rate, 1.0)
+        return replace(
+            self.seen_as(sample_rates=tuple(rates.tolist())), share=float(rates @ shares)
+        )
+
+
+def _sum_over_shard(shard: Shard, view: View, task: Callable[..., Floats], *arguments: Any) -> Any:
+    total = None
+    with np.errstate(all="ignore"):  # Trial points may overflow; the solver sees and backs off.
+        for operands in view.operands(shard):
+            part = task(operands, *arguments)
+            total = part if total is None else total + part
+    return total
+
+
+def _visit_shard(shard: Shard, view: View, task: Callable[..., T], *arguments: Any) -> T:
+    return task(view.operands(shard), *arguments)
