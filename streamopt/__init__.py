@@ -11,7 +11,7 @@ _EXPORTS = {
     "errors": "ClusterError ConvergenceWarning InputError SettingsError StreamoptError",
     "fitting": "fit",
     "minimizing": "ShardSum check_gradient minimize",
-    "model": "Model custom_loss huber load",
+    "model": "Model Network Polynomial custom_loss huber load",
     "online": "Learner",
     "optimize": "Constraint LBFGS Stopping",
     "stream": "Kafka consume",

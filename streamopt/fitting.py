@@ -94,6 +94,8 @@ def fit(
     classify = request.loss and request.loss.classifies
     vectors = {"weights": weights, "offset": offset}
     with open_dataset(X, y, **vectors, columns=columns, client=client, classify=classify) as data:
+        classes = len(data.classes or ())
+        hypothesis = hypothesis.bound(data.schema, classes if classes > 2 else 1)
         rows = RowSet(data, View(hypothesis, class_factors=request.class_factors(data)))
         runner = Runner(rules, tol, rows.tally, started)
         epochs = method if isinstance(method, Epochs) else None

@@ -105,8 +105,8 @@ class RowSet:
     @property
     def entries_per_row(self) -> float:
         """Stored values in an average row, the intercept's 1 included."""
-        derived = self.widths[0] - self.data.schema.dense_width
-        return self.data.nonzeros / self.data.rows + derived + 1
+        stored = self.data.nonzeros / self.data.rows
+        return self.view.hypothesis.entries(self.data.schema.dense_width, stored) + 1
 
     def sum(self, task: Callable[..., Floats], *arguments: Any) -> Floats:
         """Add up `task(operands, *arguments)` over the rows."""

@@ -41,9 +41,12 @@ class Model:
     standard_errors: StandardErrors | None = None
     report: Report | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hypothesis", self.hypothesis.bound(self.schema))
+
     @cached_property
     def feature_names(self) -> list[str]:
-        return self.hypothesis.feature_names(self.schema.feature_names, self.schema.dense_width)
+        return self.hypothesis.feature_names(self.schema.feature_names, np.size(self.intercept))
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest label, or the expected value."""
@@ -94,7 +97,10 @@ class Model:
 
     def coefficient_table(self, level: float = 0.95) -> dict[str, NDArray[Any]]:
         """Columns for a frame: the intercept and each coefficient, with intervals where known."""
-        names = np.array(["(intercept)", *self.feature_names], object)
+        # A network has an intercept for each class, but one list of coefficients for them all.
+        shared = self.classes if np.ndim(self.intercept) == self.coef.ndim else None
+        first = ["(intercept)"] if shared is None else [f"(intercept {each})" for each in shared]
+        names = np.array([*first, *self.feature_names], object)
         values = _intercept_first(self.intercept, self.coef)
         table: dict[str, NDArray[Any]] = {}
         if self.coef.ndim == 2 and self.classes is not None:
@@ -177,7 +183,8 @@ def as_classes(labels: Any) -> NDArray[Any]:
 
 
 def _intercept_first(intercept: Floats | float, coef: Floats) -> Floats:
-    return np.column_stack([np.atleast_1d(intercept), np.atleast_2d(coef)]).ravel()
+    lines = np.atleast_2d(coef)
+    return np.hstack([np.reshape(intercept, (len(lines), -1)), lines]).ravel()
 
 
 def load(path: container.FilePath) -> Model:
