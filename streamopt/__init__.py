@@ -14,6 +14,7 @@ _EXPORTS = {
     "model": "Model Network Polynomial custom_loss huber load",
     "online": "Learner",
     "optimize": "Constraint LBFGS Stopping",
+    "scoring": "evaluate write_predictions",
     "stream": "Kafka consume",
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}

@@ -1,17 +1,21 @@
 """The commands, and what surrounds each: option groups, notes and one-line errors."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import wraps
+from inspect import Signature, signature
 from typing import Annotated, Any
 
 import typer
 
 from streamopt import __version__
 from streamopt.cli import display
+from streamopt.cli.evaluate import evaluate
+from streamopt.cli.fit import fit
+from streamopt.cli.inspect import inspect
 from streamopt.cli.options import FAILED, INTERRUPTED
+from streamopt.cli.predict import predict
 from streamopt.errors import StreamoptError
 
 # Plain help, because importing rich for it would double the time that `--help` takes.
@@ -42,14 +46,12 @@ def _root(
 
 def _register(command: Callable[..., None]) -> None:
     """A parameter whose type is a dataclass stands for the options that are its fields."""
-    own = inspect.signature(command).parameters
+    own = signature(command).parameters
     groups = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
     flat = [
         part.replace(kind=part.KEYWORD_ONLY)
         for name, parameter in own.items()
-        for part in (
-            inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
-        )
+        for part in (signature(groups[name]).parameters.values() if name in groups else [parameter])
     ]
 
     @wraps(command)
@@ -61,7 +63,7 @@ def _register(command: Callable[..., None]) -> None:
                 )
             command(**given)
 
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__signature__ = Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     app.command()(run)
 
@@ -88,5 +90,5 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-for _command in ():
+for _command in (fit, predict, evaluate, inspect):
     _register(_command)

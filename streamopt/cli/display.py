@@ -36,9 +36,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
 
 
 @contextmanager
-def live(text: str) -> Iterator[Callable[..., None]]:
+def live(text: str, wanted: bool = True) -> Iterator[Callable[..., None]]:
     """A function that replaces the lines of progress on a terminal. Elsewhere it does nothing."""
-    if not sys.stderr.isatty():
+    if not (wanted and sys.stderr.isatty()):
         yield lambda *lines: None
         return
     from rich.console import Console

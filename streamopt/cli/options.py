@@ -27,7 +27,7 @@ def option(metavar: str, help: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=help, show_default=False)
 
 
-Data = Annotated[list[str], Argument(metavar="DATA...", help="Files, folders, globs or URLs.")]
+Data = Annotated[list[str], Argument(metavar="DATA", help="Files, folders, globs or URLs.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit or learn.")]
 Target = Annotated[str | None, option("COL", "The column to predict (not for LIBSVM files).")]
 Output = Annotated[Path, option("MODEL", "Where to save the model.", "-o", "--output")]
@@ -114,15 +114,18 @@ class ModelOptions:
     huber_delta: Annotated[
         float | None, option("X", "The error at which Huber's loss turns linear. Default: 1.")
     ] = None
-    intercept: Annotated[
-        bool, Option(" /--no-intercept", help="Fit no intercept.", show_default=False)
-    ] = True
+    no_intercept: Annotated[bool, Option("--no-intercept", help="Fit no intercept.")] = False
     polynomial: Annotated[
         int | None, option("DEGREE", "Add powers and products of the numeric columns.")
     ] = None
     network: Annotated[
         str | None, option("N,N,...", "A neural network with hidden layers of these sizes.")
     ] = None
+    activation: Annotated[str | None, option("NAME", "The network's: relu or tanh.")] = None
+
+    @property
+    def intercept(self) -> bool:
+        return not self.no_intercept
 
     def chosen_loss(self) -> "str | Loss | None":
         if self.huber_delta is None:
@@ -133,15 +136,18 @@ class ModelOptions:
 
         return huber(self.huber_delta)
 
-    def hypothesis(self) -> "Hypothesis | None":
+    def hypothesis(self, seed: int | None = None) -> "Hypothesis | None":
         if self.network is None:
+            if self.activation is not None:
+                raise SettingsError("--activation needs --network")
             return None if self.polynomial is None else so.Polynomial(self.polynomial)
         if self.polynomial is not None:
             raise SettingsError("give --polynomial or --network, not both")
         sizes = [size.strip() for size in self.network.split(",")]
         if not all(size.isdecimal() for size in sizes):
             raise SettingsError(f"--network takes sizes such as 128,64, not {self.network!r}")
-        network: Hypothesis = so.Network([int(size) for size in sizes])
+        settings = {"activation": self.activation or "relu", "seed": seed or 0}
+        network: Hypothesis = so.Network([int(size) for size in sizes], **settings)
         return network
 
 

@@ -1,0 +1,93 @@
+"""Visit data a part at a time, so that memory does not grow with the number of rows."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from streamopt.batch.cluster import choose_client
+from streamopt.batch.shards.threads import THREADS, map_on_threads
+from streamopt.data import Block, Floats, Table, as_files, as_table
+from streamopt.errors import SettingsError
+from streamopt.model import Model
+from streamopt.model.lazy import is_lazy
+
+T = TypeVar("T")
+Task = Callable[[Model, Table, int], T]
+
+_PART_ROWS = 1 << 17
+_log = logging.getLogger("streamopt")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """X, and what goes with each of its rows: a vector, the name of a column, or None."""
+
+    X: Any
+    y: Any = None
+    weights: Any = None
+    offset: Any = None
+    id_column: str | None = None
+
+    @property
+    def vectors(self) -> dict[str, Any]:
+        return {"y": self.y, "weights": self.weights, "offset": self.offset}
+
+
+def visit(model: Model, rows: Rows, task: Task[T], client: Any) -> Iterator[T]:
+    """`task(model, table, number)` for each part, in order. The readers' notes go to the log."""
+    if not isinstance(model, Model):
+        raise SettingsError("give a Model, such as so.load(path) or learner.model")
+    model = replace(model, curvature=None, report=None)  # Less to send to workers.
+    rows = replace(rows, offset=model.schema.columns.offset) if rows.offset is None else rows
+
+    def work(table: Table, number: int) -> tuple[T, tuple[str, ...]]:
+        return task(model, table, number), table.notes
+
+    told: set[str] = set()
+    for result, notes in _results(model, rows, work, choose_client(client)):
+        for note in (note for note in notes if note not in told):
+            told.add(note)
+            _log.info("%s", note)
+        yield result
+
+
+def encode_and_predict(model: Model, table: Table) -> tuple[Block, Floats]:
+    block = model.schema.encode(table, model.classes)
+    return block, model.raw_from_block(block, int(table.positions[0]) if table.rows else 0)
+
+
+def _results(model: Model, rows: Rows, work: Callable[[Table, int], T], client: Any) -> Iterator[T]:
+    if (files := as_files(rows.X)) is not None:
+        if not all(isinstance(given, str | None) for given in rows.vectors.values()):
+            raise SettingsError("with files, give the target, weights and offset as column names")
+        columns = replace(
+            model.schema.columns, target=rows.y, weights=rows.weights, offset=rows.offset
+        )
+        if client is None:
+            tables = files.tables(columns, model.schema, rows.id_column)
+            return (work(table, number) for number, table in enumerate(tables))
+        from streamopt.scoring import graphs
+
+        return graphs.run(
+            work, graphs.read(files.pieces(columns, model.schema, rows.id_column)), client
+        )
+    if rows.id_column is not None:
+        raise SettingsError("id_column is for files; predictions for other data keep its order")
+    if is_lazy(rows.X):
+        from streamopt.scoring import graphs
+
+        tables = graphs.align(rows.X, rows.vectors, model.schema.columns, client)
+        return graphs.run(work, tables, client)
+    return _on_threads(as_table(rows.X, **rows.vectors, columns=model.schema.columns), work)
+
+
+def _on_threads(table: Table, work: Callable[[Table, int], T]) -> Iterator[T]:
+    def part(number: int) -> T:
+        return work(table.take(slice(number * _PART_ROWS, (number + 1) * _PART_ROWS)), number)
+
+    numbers = range(max(-(-table.rows // _PART_ROWS), 1))
+    for start in numbers[:: 4 * THREADS]:
+        yield from map_on_threads(part, numbers[start : start + 4 * THREADS])
