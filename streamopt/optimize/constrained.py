@@ -24,7 +24,8 @@ class _Margins:
         self.sign = -1.0 if constraint.relation == "<=" else 1.0
 
     def values(self, x: Floats) -> Floats:
-        return self.sign * np.asarray(self.constraint.function(x.copy()), np.float64).ravel()
+        values: Floats = np.asarray(self.constraint.function(x.copy()), np.float64).ravel()
+        return self.sign * values
 
     def jacobian(self, x: Floats) -> Floats:
         if self.constraint.jacobian is None:

@@ -16,17 +16,19 @@ def starting_points(
 
     A `spread` is the normal's standard deviation, and makes every parameter use it.
     """
+    from scipy.special import ndtri
+
     lower, upper = bounds or unbounded(len(x0))
     boxed = np.isfinite(lower) & np.isfinite(upper) & (spread is None)
     spread = 2 * np.maximum(np.abs(x0), 1) if spread is None else spread
-    random, points = np.random.default_rng(seed), [x0]
-    for _ in range(count):
-        x = random.normal(x0, spread)
-        # Reflecting, unlike clipping, does not pile the points up on a bound.
-        x = np.where(x < lower, 2 * lower - x, np.where(x > upper, 2 * upper - x, x))
-        x[boxed] = random.uniform(lower[boxed], upper[boxed])
-        points.append(x)
-    return points
+    # A Latin hypercube: even a few points cover the whole range of each parameter.
+    random, shape = np.random.default_rng(seed), (count, len(x0))
+    quantiles = (random.random(shape).argsort(axis=0) + random.uniform(0.01, 0.99, shape)) / count
+    x = x0 + spread * ndtri(quantiles)
+    # Reflecting, unlike clipping, does not pile the points up on a bound.
+    x = np.where(x < lower, 2 * lower - x, np.where(x > upper, 2 * upper - x, x))
+    x[:, boxed] = lower[boxed] + quantiles[:, boxed] * (upper - lower)[boxed]
+    return [x0, *x]
 
 
 def best_of(results: Sequence[Result], constrained: bool) -> Result:
