@@ -21,11 +21,11 @@ class _Margins:
     def __init__(self, constraint: Constraint, differences: Differences) -> None:
         self.constraint, self.differences = constraint, differences
         self.is_equality = constraint.relation == "=="
-        self.sign = -1.0 if constraint.relation == "<=" else 1.0
+        self.sign: float = -1.0 if constraint.relation == "<=" else 1.0
 
     def values(self, x: Floats) -> Floats:
-        values: Floats = np.asarray(self.constraint.function(x.copy()), np.float64).ravel()
-        return self.sign * values
+        values: Floats = self.sign * np.ravel(self.constraint.function(x.copy()))
+        return values
 
     def jacobian(self, x: Floats) -> Floats:
         if self.constraint.jacobian is None:
