@@ -30,7 +30,8 @@ class _Margins:
     def jacobian(self, x: Floats) -> Floats:
         if self.constraint.jacobian is None:
             return self.differences.derivative(self.values, x, self.values(x)).T
-        return self.sign * np.reshape(self.constraint.jacobian(x.copy()), (-1, len(x)))
+        rows: Floats = self.sign * np.reshape(self.constraint.jacobian(x.copy()), (-1, len(x)))
+        return rows
 
     def distances(self, x: Floats) -> Floats:
         """How far inside each limit x lies, to first order and relative to its own size."""
