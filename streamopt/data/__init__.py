@@ -1,32 +1,63 @@
 """Tables and records to numeric blocks, by one path for both regimes."""
 
+from typing import TYPE_CHECKING, Any
+
 from streamopt.data.arrays import raise_if_non_finite
 from streamopt.data.block import Block, Floats
 from streamopt.data.columns import Columns
 from streamopt.data.encoder import Encoder
 from streamopt.data.frames import as_table
 from streamopt.data.labels import MAX_CLASSES, Label, Labels, sorted_classes
+from streamopt.data.output import TableWriter, neutralised, table_bytes, terminal_safe
+from streamopt.data.readers.files import Files, Piece, as_files
+from streamopt.data.readers.formats import FORMATS, SAMPLE_BYTES, Format, format_of
+from streamopt.data.readers.sources import open_bytes
 from streamopt.data.remarks import describe, id_like
 from streamopt.data.schema import Schema
 from streamopt.data.surveys import Survey, merge_surveys, survey
-from streamopt.data.table import Table
+from streamopt.data.table import Reject, Table
+
+if TYPE_CHECKING:
+    from streamopt.data.readers.parser import Parser
 
 __all__ = [
+    "FORMATS",
     "MAX_CLASSES",
+    "SAMPLE_BYTES",
     "Block",
     "Columns",
     "Encoder",
+    "Files",
     "Floats",
+    "Format",
     "Label",
     "Labels",
+    "Parser",
+    "Piece",
+    "Reject",
     "Schema",
     "Survey",
     "Table",
+    "TableWriter",
+    "as_files",
     "as_table",
     "describe",
+    "format_of",
     "id_like",
     "merge_surveys",
+    "neutralised",
+    "open_bytes",
     "raise_if_non_finite",
     "sorted_classes",
     "survey",
+    "table_bytes",
+    "terminal_safe",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Parser":  # It imports Arrow, which arrays do not need.
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from streamopt.data.readers.parser import Parser
+
+    return Parser

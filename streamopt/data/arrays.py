@@ -84,7 +84,7 @@ def side_by_side(columns: list[NDArray[Any]], rows: int) -> NDArray[np.floating[
     """A new row-major matrix, float32 if every column is."""
     single = columns and all(column.dtype == np.float32 for column in columns)
     matrix = np.empty((rows, len(columns)), np.float32 if single else np.float64)
-    # Transposing tile by tile stays within the cache. The odd length avoids cache-set conflicts.
+    # Transposing by tiles stays within the cache. The odd length avoids cache-set conflicts.
     tile = np.empty((min(len(columns), 32), min(rows, 4104)), matrix.dtype)
     for start in range(0, rows, 4104):
         stop = min(start + 4104, rows)

@@ -55,6 +55,23 @@ def text_buffers(array: Any) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
     return starts, np.frombuffer(data or b"", np.uint8)
 
 
+def used_bytes(array: Any) -> NDArray[np.uint8]:
+    starts, data = text_buffers(array)
+    return data[starts[0] : starts[-1]]
+
+
+def contains(array: Any, byte: bytes) -> bool:
+    return bool((used_bytes(array) == ord(byte)).any())
+
+
+def with_nulls(array: Any, spellings: Iterable[str]) -> Any:
+    """Trimmed text in which the given spellings are null."""
+    import pyarrow.compute as pc
+
+    trimmed = pc.ascii_trim_whitespace(array)
+    return pc.if_else(pc.is_in(trimmed, texts(spellings)), pa.nulls(1, TEXT)[0], trimmed)
+
+
 def texts(values: Iterable[str]) -> Any:
     encoded = [value.encode(errors="replace") for value in values]
     starts = np.zeros(len(encoded) + 1, np.int64)
@@ -75,6 +92,6 @@ def take(array: Any, rows: NDArray[np.integer[Any]]) -> Any:
 
 
 def distinct(array: Any) -> tuple[list[Any], NDArray[np.int32]]:
-    """The distinct values in order of appearance, None included, and each row's place among them."""
+    """The distinct values, None included, and each row's place among them."""
     encoded = array.dictionary_encode(null_encoding="encode")
     return encoded.dictionary.to_pylist(), numbers(encoded.indices)

@@ -38,6 +38,8 @@ FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(
     ["false", "f", "no", "n"], 0.0
 )
 
+AMBIGUOUS = "is ambiguous"
+
 _CURRENCY = "[$€£¥₹]"
 _DECORATED = re.compile(
     rf"(?P<sign>[-+−]?)(?:{_CURRENCY}\s?)?(?P<inner>-?)(?P<digits>[0-9.,][0-9.,'’\s]*?)"
@@ -113,7 +115,7 @@ def _parse_number(text: str, decimal: str | None) -> float:
     if not found:
         raise CellError(text, "is not a number (--categorical reads a column as categories)")
     if decimal is None and len(set(found.values())) > 1:
-        raise CellError(text, "is ambiguous: name the decimal mark with --decimal")
+        raise CellError(text, f"{AMBIGUOUS}: name the decimal mark with --decimal")
     if decimal is not None and decimal not in found:
         raise CellError(
             text, f"does not have the column's decimal mark {decimal!r} (see --decimal)"

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from streamopt.data.block import Floats
-from streamopt.data.cells import CellError, is_missing
+from streamopt.data.cells import AMBIGUOUS, CellError, is_missing
 from streamopt.data.columns import Kind
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -58,6 +58,10 @@ def features(seconds: Floats, kind: Kind) -> list[Floats]:
     return waves if kind == "time" else [since / _YEAR, *waves]
 
 
+def moment(seconds: float) -> np.datetime64:
+    return np.datetime64(round(seconds * 1e6), "us")
+
+
 def seconds_of(value: Any, order: DateOrder | None = None) -> float:
     """Seconds since 1970 (since midnight for a bare time), or NaN where missing."""
     if is_missing(value):
@@ -72,7 +76,7 @@ def seconds_of(value: Any, order: DateOrder | None = None) -> float:
     if not found:
         raise CellError(value, "is not a date or time (--categorical reads a column as categories)")
     if order is None and len(set(found.values())) > 1:
-        raise CellError(value, "is ambiguous: give the order of day and month with --date-order")
+        raise CellError(value, f"{AMBIGUOUS}: give the order of day and month with --date-order")
     if order is not None and order not in found:
         raise CellError(value, f"is not a date in the column's order, {order} (see --date-order)")
     return found[order or next(iter(found))]

@@ -253,7 +253,7 @@ def new_columns(table: Table, layout: Layout) -> dict[int, dict[str, Kind]]:
             continue
         kind = layout.columns.forced.get(name) or table.kinds.get(name)
         if kind is None and not isinstance(column, np.ndarray):
-            reading = values.infer(values.sample(column), declared_text=True)
+            reading = values.infer(column, declared_text=True)
             kind = reading.kind if reading else "category"
         found.setdefault(row, {})[name] = kind or "number"
     return found

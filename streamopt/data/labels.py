@@ -20,7 +20,7 @@ MAX_CLASSES = 10_000
 
 @dataclass(frozen=True)
 class Labels:
-    """Each row's target, NaN where it has none: a number, or a place in `names` if there are any."""
+    """Each row's target, NaN where it has none: a number or, given `names`, a place in them."""
 
     values: Floats
     names: Sequence[Label] | None = None
@@ -115,5 +115,5 @@ def sorted_classes(labels: Iterable[Label]) -> list[Label]:
 
 def too_many_classes() -> InputError:
     return InputError(
-        f"the target has more than {MAX_CLASSES:,} classes; is it the right column, and the right loss?"
+        f"the target has more than {MAX_CLASSES:,} classes; check the column and the loss"
     )

@@ -121,7 +121,7 @@ class RecordCoder:
     def _add_unknown(self, record: Record, names: list[str], weights: list[float]) -> None:
         for name in sorted(record.keys() - self.known):
             value = record[name]
-            if isinstance(value, str):
+            if isinstance(value, str) or (value != 1 and dates.kind_of(value)):
                 if (level := cells.level_of(value)) is not None:
                     names.append(level_prefix(name) + level)
                     weights.append(1.0)

@@ -50,7 +50,7 @@ def id_like(table: Table, layout: Layout) -> Iterator[str]:
             and name not in layout.columns.forced
             and _is_id(name, kind, head)
         ):
-            yield f"column {shown(name)} looks like an id, with a new value in every row; --drop leaves it out"
+            yield f"column {shown(name)} looks like an id; --drop leaves it out"
 
 
 def _is_id(name: str, kind: Kind, head: values.Values) -> bool:

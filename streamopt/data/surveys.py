@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -20,7 +20,7 @@ from streamopt.data.layout import Layout
 from streamopt.data.records import missing_name
 from streamopt.data.remarks import id_like
 from streamopt.data.schema import Schema
-from streamopt.data.table import Table
+from streamopt.data.table import Reject, Table
 from streamopt.data.vocabulary import Vocabulary
 from streamopt.errors import InputError
 
@@ -39,6 +39,9 @@ class Survey:
     # The sum of each dense feature, and the number of rows that have it.
     sums: dict[str, tuple[float, int]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # The malformed rows that were set aside, and the lines that the piece spans.
+    rejects: tuple[Reject, ...] = ()
+    lines: tuple[bool, int] = (False, 0)
 
 
 def survey(table: Table, columns: Columns | None = None, classify: bool | None = None) -> Survey:
@@ -54,7 +57,16 @@ def survey(table: Table, columns: Columns | None = None, classify: bool | None =
         check_options(columns, table)
     schema, sums = _features(labelled, columns)
     notes = (*table.notes, *id_like(labelled, schema.layout))
-    return Survey(schema, labelled.rows, table.rows - labelled.rows, classes, sums, notes)
+    return Survey(
+        schema,
+        labelled.rows,
+        table.rows - labelled.rows,
+        classes,
+        sums,
+        notes,
+        table.rejects,
+        table.lines,
+    )
 
 
 def _features(table: Table, columns: Columns) -> tuple[Schema, dict[str, tuple[float, int]]]:
@@ -96,6 +108,9 @@ def _add(sums: dict[str, tuple[float, int]], name: str, part: tuple[float, int])
 def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Survey:
     """The survey of all the pieces. Left to choose, text or two values make a classification."""
     rows, left_out = sum(s.rows for s in surveys), sum(s.rows_left_out for s in surveys)
+    rejects = tuple(_rejects(surveys))
+    if rows == 0 and rejects:
+        raise InputError(f"no row can be read; the first fault is at {rejects[0]}")
     if rows == 0:
         raise InputError(
             f"none of the {left_out:,} rows has a target" if left_out else "the data has no rows"
@@ -108,9 +123,21 @@ def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Su
     schemas = [part.schema for part in filled]
     schema = _bare(schemas) if any(s.bare_widths for s in schemas) else _named(schemas, sums, rows)
     notes = list(dict.fromkeys(note for part in surveys for note in part.notes))
+    if rejects:
+        notes.append(f"malformed rows set aside: {len(rejects):,}; the first is at {rejects[0]}")
     if schema.vocabulary.hashed:
         notes.append(f"levels past the first {schema.vocabulary.capacity:,} share hashed features")
-    return Survey(schema, rows, left_out, _classes(filled, classify), sums, tuple(notes))
+    return Survey(schema, rows, left_out, _classes(filled, classify), sums, tuple(notes), rejects)
+
+
+def _rejects(surveys: Sequence[Survey]) -> Iterator[Reject]:
+    """The rejects, with lines counted from the start of each file and not of each piece."""
+    before = 0
+    for part in surveys:
+        follows, lines = part.lines
+        before *= follows
+        yield from (replace(reject, position=before + reject.position) for reject in part.rejects)
+        before += lines
 
 
 def _classes(surveys: list[Survey], classify: bool | None) -> list[Label] | None:

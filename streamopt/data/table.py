@@ -13,11 +13,26 @@ from numpy.typing import NDArray
 from streamopt.data import values
 from streamopt.data.block import Block, Floats
 from streamopt.data.columns import Kind, aliases
-from streamopt.data.dates import CYCLES
+from streamopt.data.dates import CYCLES, moment
 from streamopt.data.labels import Labels
 from streamopt.errors import InputError
 
 Record = Mapping[Any, Any]
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A record that could not be read, kept whole."""
+
+    raw: bytes
+    position: int
+    cause: str
+    source: str = ""
+    unit: str = "line"
+
+    def __str__(self) -> str:
+        joint = ", " if self.cause.startswith("column") else ": "
+        return f"{self.source}, {self.unit} {self.position}{joint}{self.cause}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +61,10 @@ class Table:
     unit: str = "row"
     # Remarks on how the source was read.
     notes: tuple[str, ...] = ()
+    # The malformed rows that were set aside.
+    rejects: tuple[Reject, ...] = ()
+    # For a range of a file: whether it follows another range, and how many lines it spans.
+    lines: tuple[bool, int] = (False, 0)
 
     @property
     def rows(self) -> int:
@@ -129,5 +148,5 @@ class Table:
             cells = column.tolist() if isinstance(column, np.ndarray) else column.to_pylist()
             for record, cell in zip(records, cells, strict=True):
                 if cell is not None and cell == cell:
-                    record[name] = np.datetime64(round(cell * 1e6), "us") if is_date else cell
+                    record[name] = moment(cell) if is_date else cell
         return records

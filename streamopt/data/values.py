@@ -35,13 +35,18 @@ class Reading:
     kind: Kind
     decimal: str | None = "."
     date_order: dates.DateOrder | None = None
+    # The column is named like an id, so a later 007 must not pass for 7.
+    may_be_code: bool = False
 
     def converter(self) -> Callable[[Any], float]:
         if self.kind in dates.CYCLES:
             return partial(dates.seconds_of, order=self.date_order)
-        return (
-            cells.flag_of if self.kind == "flag" else partial(cells.number_of, decimal=self.decimal)
-        )
+        return cells.flag_of if self.kind == "flag" else self._number
+
+    def _number(self, value: Any) -> float:
+        if self.may_be_code and isinstance(value, str) and _CODE.fullmatch(value.strip()):
+            raise CellError(value, "is a code among numbers; choose --categorical or --numeric")
+        return cells.number_of(value, self.decimal)
 
 
 def is_dense(kind: Kind) -> bool:
@@ -79,32 +84,57 @@ def first_present(values: Values) -> int | None:
     return None
 
 
+def head(values: Values) -> Values:
+    """The rows that a column is judged by."""
+    start = first_present(values) or 0
+    return values[start : start + SAMPLE_ROWS]
+
+
 def sample(values: Values) -> Counter[str]:
-    """How often each spelling occurs among the first values of a text column."""
-    start = first_present(values)
-    head = [] if start is None else values[start : start + SAMPLE_ROWS].to_pylist()
+    """How often each spelling occurs at the head of a text column."""
     counts: Counter[str] = Counter()
-    for text, count in Counter(head).items():
+    for text, count in Counter(head(values).to_pylist()).items():
         if not cells.is_missing(text):
             counts[text.strip()] += count
     return counts
 
 
-def infer(counts: Mapping[str, int], declared_text: bool) -> Reading | None:
-    """The reading that suits a sample of text, or None if the sample is empty.
+def infer(values: Values, declared_text: bool, kind: Kind | None = None) -> Reading | None:
+    """The reading that suits a text column, of the given kind if any, or None if it is empty.
 
     Where a frame or a file format declares a column as text, digits are taken for codes unless
     they are plainly measurements.
     """
-    if not counts:
-        return None
+    if (
+        kind in (None, "number")
+        and not declared_text
+        and (plain := _as_plain_numbers(head(values)))
+    ):
+        return plain
+    if not (counts := sample(values)):
+        return None if kind or first_present(values) is None else Reading("category")
+    if kind in dates.CYCLES:
+        return Reading(kind, date_order=_favourite(map(dates.readings, counts)))
+    if kind:
+        return Reading(kind, _favourite(map(cells.readings, counts)))
     spellings = {text.lower() for text in counts}
-    if spellings <= {"true", "false"}:
-        return Reading("flag")
     flags = {cells.FLAGS.get(text) for text in spellings - {"0", "1"}}
-    if flags == {0.0, 1.0} and not declared_text:
+    if spellings <= {"true", "false"} or (flags == {0.0, 1.0} and not declared_text):
         return Reading("flag")
     return _as_numbers(counts, declared_text) or _as_dates(counts) or Reading("category")
+
+
+def _as_plain_numbers(values: Values) -> Reading | None:
+    """A short cut for the usual column, which Arrow reads as it stands."""
+    numbers = _cast(values, Reading("number", may_be_code=True))
+    if numbers is None or not np.isfinite(numbers).any():
+        return None
+    from streamopt.data import arrow
+
+    if not arrow.contains(values, b"."):
+        return Reading("number", None)
+    marks = (cells.readings((text or "").strip()) for text in values[:20].to_pylist())
+    return Reading("number") if _favourite(marks) == "." else None
 
 
 def _as_numbers(counts: Mapping[str, int], declared_text: bool) -> Reading | None:
@@ -149,8 +179,8 @@ def _favourite(readings: Iterable[Mapping[Any, float]]) -> Any:
     # Two-digit years come first too rarely to cast doubt on the other orders.
     if votes["ymd"] <= max(votes["dmy"], votes["mdy"]):
         del votes["ymd"]
-    (best, most), *others = votes.most_common(2)
-    return None if others and others[0][1] == most else best
+    (best, most), (_, runner_up), *_ = [*votes.most_common(2), (None, 0), (None, 0)]
+    return best if most > runner_up else None
 
 
 def convert(values: Values, reading: Reading) -> tuple[NDArray[Any], Faults]:
@@ -189,23 +219,41 @@ def _cast(values: Values, reading: Reading) -> Floats | None:
     from streamopt.data import arrow
 
     if reading.kind in ("date", "datetime"):
-        for zone in (None, "UTC"):
+        types = [pa.timestamp("us"), pa.timestamp("us", "UTC")]
+    elif reading.kind == "time" or (reading.decimal != "." and arrow.contains(values, b".")):
+        return None
+    else:
+        types = [pa.float64()]
+    for clean in (False, True):
+        values = arrow.with_nulls(values, cells.NO_LEVEL) if clean else values
+        for type_ in types:
             with suppress(pa.ArrowInvalid):
-                return arrow.numbers(values.cast(pa.timestamp("us", zone)).cast(pa.int64())) / 1e6
-    elif reading.kind != "time":
-        with suppress(pa.ArrowInvalid):
-            plain = pa.float64() if reading.decimal == "." else pa.int64()
-            return arrow.numbers(values.cast(plain)).astype(np.float64, copy=False)
+                values[:16].cast(type_)  # Failing is slow, so fail on a few.
+                cast = values.cast(type_)
+                if type_ != pa.float64():
+                    return arrow.numbers(cast.view(pa.int64())) / 1e6
+                return None if reading.may_be_code and _has_codes(values) else arrow.numbers(cast)
     return None
+
+
+def _has_codes(values: Values) -> bool:
+    from streamopt.data import arrow
+
+    starts, data = arrow.text_buffers(values)
+    lengths = np.diff(starts)
+    longer = np.flatnonzero(lengths > 1)
+    suspects = longer[(data[starts[longer]] == ord("0")) | (lengths[longer] > 15)]
+    texts = arrow.take(values, suspects)
+    if not len(suspects) or (arrow.used_bytes(texts) == ord(".")).sum() == len(suspects):
+        return False
+    return any(_CODE.fullmatch(text or "") for text in texts.to_pylist())
 
 
 def levels(values: Values) -> Values:
     """A column as text in which equal levels have equal bytes, but for ASCII space around them."""
     from streamopt.data import arrow
 
-    if not isinstance(values, np.ndarray):
-        starts, data = arrow.text_buffers(values)
-        if data[starts[0] : starts[-1]].max(initial=0) < 0x80:
-            return values
+    if not isinstance(values, np.ndarray) and arrow.used_bytes(values).max(initial=0) < 0x80:
+        return values
     found, places = distinct(values)
     return arrow.take(arrow.texts(cells.level_of(value) or "" for value in found), places)

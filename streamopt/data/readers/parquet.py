@@ -1,0 +1,80 @@
+"""Parquet files to tables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from streamopt.data import values
+from streamopt.data.columns import tidy
+from streamopt.data.frames import check_names
+from streamopt.data.readers.typist import Typist, without
+from streamopt.data.table import Table
+from streamopt.data.typed import arrow_leaves
+from streamopt.data.values import Faults
+
+_BATCH_CELLS = 1 << 21
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+def group_starts(file: Any) -> list[int]:
+    """The first row of each row group, and then the number of rows."""
+    metadata = file.metadata
+    sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+    return np.cumsum([0, *sizes]).tolist()  # type: ignore[no-any-return]
+
+
+def open_parquet(stream: Any) -> Any:
+    return parquet.ParquetFile(stream, pre_buffer=False)
+
+
+def batches(file: Any, start: int, stop: int | None = None) -> Iterator[Any]:
+    """The rows from `start` on in bounded batches, or all up to a row group's `stop` at once."""
+    starts = group_starts(file)
+    groups = [
+        g
+        for g in range(len(starts) - 1)
+        if starts[g + 1] > start and starts[g] < (stop or starts[-1])
+    ]
+    if not groups:
+        yield pa.Table.from_batches([], file.schema_arrow)
+    elif stop is not None:
+        yield file.read_row_groups(groups, use_threads=False)
+    else:
+        skipped, rows = (
+            start - starts[groups[0]],
+            max(100, _BATCH_CELLS // max(1, file.metadata.num_columns)),
+        )
+        for batch in file.iter_batches(rows, groups, use_threads=False):
+            if skipped < batch.num_rows:
+                yield batch.slice(skipped)
+            skipped = max(0, skipped - batch.num_rows)
+
+
+def read_batch(typist: Typist, batch: Any) -> tuple[Table, Faults]:
+    names = typist.respell([tidy(name) for name in batch.column_names])
+    as_text = {name for name, kind in typist.kinds.items() if not values.is_dense(kind)} | {
+        typist.id_column
+    }
+    leaves = [
+        leaf
+        for name, column in zip(names, batch.columns, strict=True)
+        if not _PANDAS_INDEX.fullmatch(name)
+        for leaf in arrow_leaves(name, column, name in as_text)
+    ]
+    check_names([name for name, _ in leaves], typist.source)
+    typist.check([*names, *(name for name, _ in leaves)])
+    for name, (_, kind) in leaves:
+        if kind and typist.is_read(name):
+            typist.kinds.setdefault(name, kind)
+    columns = {name: column for name, (column, _) in leaves}
+    table, faults = typist.table(columns, batch.num_rows, declared_text=True)
+    return without(
+        replace(table, ids=None if table.ids is None else values.levels(table.ids)), faults
+    ), faults

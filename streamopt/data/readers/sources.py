@@ -1,0 +1,164 @@
+"""Finding files, and opening them as plain UTF-8."""
+
+from __future__ import annotations
+
+import codecs
+import glob
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from streamopt.errors import InputError, StreamoptError
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
+_CHUNK = 1 << 20
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def display_name(path: str) -> str:
+    """A path for messages, without the password or token that a URL may carry."""
+    return re.sub(r"(?<=://)[^/]*@|(?<=\w)\?\w+=.*", "", path) if is_url(path) else path
+
+
+@contextmanager
+def reporting(path: str) -> Iterator[None]:
+    """Report a failure to read `path` as bad input."""
+    try:
+        yield
+    except StreamoptError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{display_name(path)}: no such file") from None
+    except UnicodeError as error:
+        raise InputError(f"{display_name(path)}: {error}; check --encoding") from None
+    except (OSError, ValueError, ImportError, NotImplementedError) as error:
+        cause = str(getattr(error, "strerror", None) or error).replace(path, display_name(path))
+        raise InputError(f"cannot read {display_name(path)}: {' '.join(cause.split())}") from None
+
+
+def expand(patterns: Iterable[str]) -> list[str]:
+    """The files that paths, globs, folders and URLs name, each group in order of name."""
+    paths = []
+    for pattern in patterns:
+        with reporting(pattern):
+            found = _remote(pattern) if is_url(pattern) else _local(os.path.expanduser(pattern))
+        if not found:
+            raise InputError(f"{display_name(pattern)}: no such file, or no files in it")
+        paths += found
+    return paths
+
+
+def _local(pattern: str) -> list[str]:
+    found = []
+    for path in [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True):
+        if os.path.isdir(path):
+            inside = glob.glob(os.path.join(glob.escape(path), "**"), recursive=True)
+            found += [name for name in inside if os.path.isfile(name) and _is_data(name, path)]
+        else:
+            found.append(path)
+    return sorted(set(found), key=_natural)
+
+
+def _remote(url: str) -> list[str]:
+    from fsspec.core import url_to_fs
+
+    system, root = url_to_fs(url)
+    is_web = url.startswith(("http://", "https://"))
+    if (is_web and "*" not in url) or system.isfile(root):
+        return [url]
+    found = {
+        name
+        for path in (system.glob(root) if glob.has_magic(root) else [root])
+        for name in system.find(path)
+        if _is_data(name, path)
+    }
+    # The URL's own start and end keep the host, the credentials and any outer file system.
+    before, matched, after = url.partition(root.lstrip("/"))
+    return [
+        before + name.lstrip("/") + after if matched else system.unstrip_protocol(name)
+        for name in sorted(found, key=_natural)
+    ]
+
+
+def _is_data(path: str, folder: str) -> bool:
+    """Hidden files and markers such as _SUCCESS are not."""
+    return not any(part.startswith((".", "_")) for part in re.split(r"[/\\]", path[len(folder) :]))
+
+
+def _natural(path: str) -> list[Any]:
+    """Sorts part-2 before part-10."""
+    return [
+        (int(part), part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", path))
+    ]
+
+
+def open_raw(path: str) -> Any:
+    with reporting(path):
+        if not is_url(path):
+            return open(path, "rb")
+        from fsspec.core import url_to_fs
+
+        system, inner = url_to_fs(path)
+        return system.open(inner, "rb")
+
+
+def compression_of(start: bytes) -> str | None:
+    return next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
+
+
+def is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+def open_bytes(source: Any, encoding: str = "utf-8", name: str | None = None) -> io.BufferedReader:
+    """A path or a binary stream, decompressed and in UTF-8. `read1` returns what has arrived."""
+    is_path = isinstance(source, str | os.PathLike)
+    name = name or (os.fspath(source) if is_path else "the input")
+    stream = open_raw(os.fspath(source)) if is_path else source
+    stream = stream if hasattr(stream, "peek") else io.BufferedReader(_Reader(stream, name))
+    with reporting(name):
+        compression = compression_of(stream.peek(8))
+    if compression is None and is_utf8(encoding):
+        return stream  # type: ignore[no-any-return]
+    if compression:
+        import pyarrow as pa
+
+        stream = pa.CompressedInputStream(stream, compression)
+    return io.BufferedReader(_Reader(stream, name, encoding), _CHUNK)
+
+
+class _Reader(io.RawIOBase):
+    """Another stream's bytes in UTF-8, with its failures reported as bad input."""
+
+    def __init__(self, stream: Any, name: str, encoding: str = "utf-8") -> None:
+        self._stream, self._name = stream, name
+        self._read = stream.read1 if isinstance(stream, io.BufferedIOBase) else stream.read
+        self._decoder = None if is_utf8(encoding) else codecs.getincrementaldecoder(encoding)()
+        self._ready = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._ready:
+            with reporting(self._name):
+                data = self._read(_CHUNK)
+                text = (
+                    self._decoder.decode(data, final=not data).encode() if self._decoder else data
+                )
+            self._ready = memoryview(text)
+            if not data:
+                break
+        count = min(len(buffer), len(self._ready))
+        buffer[:count], self._ready = self._ready[:count], self._ready[count:]
+        return count
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
