@@ -1,6 +1,15 @@
 """Tasks that workers can import, and the small data set that most tests here share."""
 
+import os
+import time
+
 import numpy as np
+
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
 
 
 def make_data(rows=600, width=4, seed=0):
@@ -30,9 +39,16 @@ def leftovers(client):
 
 
 def eventually(condition, seconds=30):
-    import time
-
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def process_ids(client):
+    return client.run(os.getpid)
+
+
+def process_of(shard):
+    time.sleep(0.002)
+    return os.getpid()

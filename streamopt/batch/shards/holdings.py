@@ -64,6 +64,7 @@ class Holdings:
             futures = [self.current(handle) for handle, _ in handles]
             if all(future.status == "finished" for future in futures):
                 has = self._roster.ask(lambda: self._client.who_has(futures))  # noqa: B023
+                holders: dict[Hashable, list[str]]
                 holders = {f.key: [a for a in has.get(f.key, ()) if a in ready] for f in futures}
                 if all(holders.values()):
                     return holders

@@ -40,7 +40,7 @@ class _Numbered:
 
 
 def table_size(table: Table) -> int:
-    vectors = (table.labels and table.labels.values, table.weights, table.offset)
+    vectors = (None if table.labels is None else table.labels.values, table.weights, table.offset)
     arrays = [*table.columns.values(), *(vector for vector in vectors if vector is not None)]
     cells = table.rows * len(table.records[0]) if table.records else 0
     bare = size_of(table.bare) if table.bare else 0

@@ -73,9 +73,9 @@ class LocalSite:
         self._items: list[Any] = []
 
     def compute(self, collections: Sequence[Any]) -> list[list[Handle]]:
-        import dask
+        from dask import base
 
-        return persist(lambda lazy: dask.persist(*lazy, scheduler="threads"), collections)
+        return persist(lambda lazy: base.persist(*lazy, scheduler="threads"), collections)
 
     def map(self, calls: list[tuple[Any, ...]]) -> list[Handle]:
         def run(number: int) -> Any:

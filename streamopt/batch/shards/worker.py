@@ -10,14 +10,17 @@ import asyncio
 import pickle
 import threading
 import time
+import traceback
 from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import cloudpickle
 from distributed import Worker, get_worker, secede
 from distributed.core import Status
-from distributed.protocol import to_serialize
+from distributed.protocol.serialize import to_serialize
 
 from streamopt.batch.cluster import WorkerLostError
 from streamopt.batch.shards.messages import BRANCHES, Order, Reply, Request, send_directly, spread
@@ -33,6 +36,8 @@ class Service:
         self.stores: dict[str, Store] = {}
         self._worker = worker
         self._expiries: dict[str, asyncio.TimerHandle] = {}
+        # Passes wait for their peers' fetches, so the two must not share threads.
+        self._passes = ThreadPoolExecutor(thread_name_prefix="streamopt-pass")
 
     async def serve(self, request: Request) -> Reply:
         own, *others = request.orders
@@ -67,12 +72,12 @@ class Service:
         if store is None or store.edition != order.edition:
             return Reply(faults=[f"worker {order.address} has no current plan"])
         self._cancel_expiry(session)
+        loop, threads = asyncio.get_running_loop(), self._worker.state.nthreads
         try:
-            return await asyncio.to_thread(_visit, store, request, self._worker.state.nthreads)
+            return await loop.run_in_executor(self._passes, _visit, store, request, threads)
         finally:
             if session in self.stores:  # A client that dies never closes its session.
                 self._cancel_expiry(session)
-                loop = asyncio.get_running_loop()
                 self._expiries[session] = loop.call_later(_IDLE_SECONDS, self._close, session)
 
     def _cancel_expiry(self, session: str) -> None:
@@ -108,20 +113,18 @@ def look_busy(session: str) -> None:
 def _visit(store: Store, request: Request, threads: int) -> Reply:
     reply, lock, only = Reply(), threading.Lock(), request.only
 
-    def visit(item: Any) -> None:
+    def visit(unit: Any) -> None:
         if store.is_closed:
             raise WorkerLostError("the pass was given up")
-        if type(item) is Chunk:
-            for loaded in store.load(item):
-                visit(loaded)
-        elif only is None or item.index in only:
-            result = task(item, *args)
-            with lock:
-                reply.visited.append(item.index)
-                if request.summing:
-                    reply.total.add(result)
-                else:
-                    reply.results[item.index] = result
+        for item in store.load(unit) if type(unit) is Chunk else (unit,):
+            if only is None or item.index in only:
+                result = task(item, *args)
+                with lock:
+                    reply.visited.append(item.index)
+                    if request.summing:
+                        reply.total.add(result)
+                    else:
+                        reply.results[item.index] = result
 
     try:
         task, args = pickle.loads(request.work or b"")
@@ -135,10 +138,6 @@ def _visit(store: Store, request: Request, threads: int) -> Reply:
 
 
 def _portable(error: Exception) -> Exception:
-    import traceback
-
-    import cloudpickle
-
     error.add_note("On the worker:\n" + "".join(traceback.format_tb(error.__traceback__)))
     try:
         copy: Exception = pickle.loads(cloudpickle.dumps(error))

@@ -1,0 +1,1 @@
+"""What is deployed: thin programs over streamopt's public interface."""
