@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streamopt.batch import network
 from streamopt.batch.objective import Goal
 from streamopt.batch.path import Path, choose_strength
 from streamopt.batch.request import ClassWeights, Request, Strength
@@ -18,11 +19,13 @@ from streamopt.batch.resuming import Checkpoint, starting_parameters
 from streamopt.batch.rowset import RowSet, View
 from streamopt.batch.runner import Parameters, Runner
 from streamopt.batch.shards import open_dataset
+from streamopt.batch.solving import quiet_blas
 from streamopt.batch.training import Fitted, Training
 from streamopt.data import Columns
 from streamopt.epochs import Epochs
 from streamopt.errors import ConvergenceWarning, SettingsError
 from streamopt.model import Hypothesis, Linear, Loss, Model, as_classes, container, get_loss
+from streamopt.model.network import Network
 from streamopt.model.report import Progress, Report
 from streamopt.optimize import SOLVERS, Reason, Solver, Stopping, get_solver, get_stopping
 from streamopt.optimize.settings import Step
@@ -91,15 +94,21 @@ def fit(
         *(class_weights, "sgd" if isinstance(method, Epochs) else method, rules, standard_errors),
     )
     hypothesis = hypothesis or (init.hypothesis if init else Linear())
+    if not isinstance(hypothesis, Hypothesis):
+        raise SettingsError(f"hypothesis must be a Polynomial or a Network, not {hypothesis!r}")
+    if isinstance(hypothesis, Network):
+        network.check_request(request)
     classify = request.loss and request.loss.classifies
     vectors = {"weights": weights, "offset": offset}
     with open_dataset(X, y, **vectors, columns=columns, client=client, classify=classify) as data:
         classes = len(data.classes or ())
         hypothesis = hypothesis.bound(data.schema, classes if classes > 2 else 1)
-        rows = RowSet(data, View(hypothesis, class_factors=request.class_factors(data)))
+        features = hypothesis if isinstance(hypothesis, Linear) else Linear()
+        rows = RowSet(data, View(features, class_factors=request.class_factors(data)))
         runner = Runner(rules, tol, rows.tally, started)
         epochs = method if isinstance(method, Epochs) else None
-        model = _Job(request, rows, runner, epochs, checkpoint).run(init)
+        with quiet_blas(rows):
+            model = _Job(request, hypothesis, rows, runner, epochs, checkpoint).run(init)
     assert model.report is not None
     if not (model.report.converged or model.report.stopped_on_request):
         message = f"the fit did not converge: {model.report.message}"
@@ -131,14 +140,16 @@ class _Job:
     def __init__(
         self,
         request: Request,
+        hypothesis: Hypothesis,
         rows: RowSet,
         runner: Runner,
         epochs: Epochs | None,
         folder: container.FilePath | None,
     ) -> None:
         self.request, self.rows, self.epochs = request, rows, epochs
-        self.goal = request.goal(rows)
-        self.solver = request.choose_solver(rows, self.goal)
+        self.hypothesis, self.goal = hypothesis, request.goal(rows)
+        is_network = isinstance(hypothesis, Network)
+        self.solver = request.solver if is_network else request.choose_solver(rows, self.goal)
         self.checkpoint = None if folder is None else Checkpoint(folder, self._identity())
         is_watched = self.checkpoint or request.stopping.callback
         self.runner = replace(runner, observer=self._observe) if is_watched else runner
@@ -164,6 +175,7 @@ class _Job:
             self._model(fitted.parameters),
             curvature=fitted.curvature,
             standard_errors=fitted.standard_errors,
+            scaling=fitted.scaling,
             report=self._report(fitted, path, notes),
         )
         if self.checkpoint:
@@ -176,6 +188,12 @@ class _Job:
         if self.solver == "exact":
             return training.run_exact(rows)
         solver = self.solver if isinstance(self.solver, Solver) else None
+        if isinstance(self.hypothesis, Network):
+            minimises = (solver, self.request.l2, self.runner.tol) != (None, None, None)
+            job = network.NetworkTraining(
+                self.hypothesis, self.goal, solver, self.runner, minimises
+            )
+            return job.run(rows, start)
         return replace(training, solver=solver).run(rows, start)
 
     def _fit_aside(self, rows: RowSet, goal: Goal, start: Parameters | None) -> Parameters:
@@ -195,11 +213,11 @@ class _Job:
             goal.loss,
             data.schema,
             coef if len(coef) > 1 else coef[0],
-            intercept if len(coef) > 1 else float(intercept[0]),
+            intercept if len(intercept) > 1 else float(intercept[0]),
             None if data.classes is None else as_classes(data.classes),
             goal.l1,
             goal.l2,
-            self.rows.view.hypothesis,
+            self.hypothesis,
             goal.intercept,
         )
 
@@ -215,6 +233,7 @@ class _Job:
         goal, data = self.goal, self.rows.data
         sizes = {"number of rows": data.rows, "number of features": sum(self.rows.widths)}
         settings = {"loss": goal.loss.name, "l1": goal.l1, "l2": goal.l2}
+        settings["hypothesis"] = repr(self.hypothesis)
         return sizes | settings | {"target": data.schema.columns.target}
 
     def _report(self, fitted: Fitted, path: Path, notes: list[str]) -> Report:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamopt.batch.runner import Parameters
 from streamopt.errors import InputError, SettingsError
-from streamopt.model import Model, container
+from streamopt.model import Model, Network, container
 
 _KIND = "fit checkpoint"
 _SECONDS_BETWEEN_SAVES = 1.0
@@ -23,6 +23,8 @@ def starting_parameters(init: Model, blank: Model) -> Parameters:
             f"init has the {init.loss.name} loss, and cannot start a fit with the "
             f"{blank.loss.name} loss"
         )
+    if isinstance(init.hypothesis, Network) or isinstance(blank.hypothesis, Network):
+        return _network_parameters(init, blank)
     coef, intercept = np.atleast_2d(init.coef), np.atleast_1d(init.intercept)
     is_by_place = init.schema.bare_widths or blank.schema.bare_widths
     if not (is_by_place and coef.shape[1] == blank.coef.shape[-1]):
@@ -37,6 +39,22 @@ def starting_parameters(init: Model, blank: Model) -> Parameters:
             table -= table.mean(axis=0)
         coef, intercept = table[:, :-1], table[:, -1]
     return coef, intercept
+
+
+def _network_parameters(init: Model, blank: Model) -> Parameters:
+    network = init.hypothesis
+    if not isinstance(network, Network) or network != blank.hypothesis:
+        raise SettingsError(f"init is a {network}, and cannot start a fit of a {blank.hypothesis}")
+    have, want = ([] if each.classes is None else each.classes.tolist() for each in (init, blank))
+    if have != want:
+        raise InputError(f"init is a network for the classes {have}, but the data has {want}")
+    first = network.layers(init.coef, init.intercept)[0].weights
+    rest, is_by_place = init.coef[first.size :], init.schema.bare_widths or blank.schema.bare_widths
+    if not (is_by_place and len(first) == blank.schema.width):
+        first = _rearranged(
+            first, init.schema.feature_names, blank.schema.feature_names, "features"
+        )
+    return np.append(first, rest)[None], np.atleast_1d(init.intercept)
 
 
 def _rearranged(lines: Any, have: Sequence[Any], want: Sequence[Any], what: str) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
+from streamopt.batch.multipliers import Stage, replay
 from streamopt.batch.operands import Operands
 from streamopt.data.block import Block, Floats
 from streamopt.model.hypotheses import Linear
@@ -23,6 +24,10 @@ HELD_OUT_SHARE = 0.2
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
+def is_held_out(row_numbers: Any, share: float) -> Any:
+    return row_numbers * _GOLDEN % 1 < share
+
+
 @dataclass(frozen=True)
 class View:
     """A recipe that a worker applies to its shards, and can apply again after losing them."""
@@ -32,18 +37,33 @@ class View:
     class_factors: tuple[float, ...] = ()  # on the rows' weights
     sample_rates: tuple[float, ...] = ()  # one for all rows, or one per class
     against_rest: int | None = None  # the class that becomes 1, while the others become 0
+    # The method of multipliers shifts each row's margin by `width` times its multiplier.
+    stages: tuple[Stage, ...] = ()
+    width: float = 0.0
 
     def operands(self, shard: Shard) -> Iterable[Operands]:
         slot = "sample" if self.sample_rates else self.part
         view, operands = shard.scratch.get(slot, (None, None))
         if view != self:
-            operands = Operands(self._derive(shard), shard.index)
+            operands = Operands(self._shifted(shard, self.derive(shard)), shard.index)
             shard.scratch[slot] = self, operands
         if type(self.hypothesis) is Linear:
             return (operands,)
         return (Operands(part, shard.index) for part in self.hypothesis.expand(operands.block))
 
-    def _derive(self, shard: Shard) -> Block:
+    def multipliers(self, shard: Shard, block: Block) -> Any:
+        known = shard.scratch.get("multipliers", (None, 0.0))
+        known = shard.scratch["multipliers"] = replay(block, self.hypothesis, self.stages, known)
+        return known[1]
+
+    def _shifted(self, shard: Shard, block: Block) -> Block:
+        if not self.stages:
+            return block
+        assert block.target is not None
+        shift = (1 - 2 * block.target) * self.width * self.multipliers(shard, block)
+        return replace(block, offset=shift if block.offset is None else shift + block.offset)
+
+    def derive(self, shard: Shard) -> Block:
         block, factors = shard.block, []
         numbers: Any = None
         if self.sample_rates:
@@ -53,7 +73,7 @@ class View:
         assert block.target is not None
         if self.part != "all":
             numbers = np.arange(block.rows) if numbers is None else numbers
-            held_out = (shard.first_row + numbers) * _GOLDEN % 1 < HELD_OUT_SHARE
+            held_out = is_held_out(shard.first_row + numbers, HELD_OUT_SHARE)
             factors.append(held_out == (self.part == "held-out"))
         if self.class_factors:
             factors.append(np.take(self.class_factors, block.target.astype(np.intp)))

@@ -33,7 +33,7 @@ def prepare(
     weight = moments.weight if sample is None else total_weight(rows)
     objective = Objective(rows, goal, coordinates, weight)
     if init is None:
-        x = coordinates.join(0.0, _null_prediction(goal, moments, classes))
+        x = coordinates.join(0.0, null_prediction(goal, moments, classes))
     else:
         x = coordinates.from_user(*init)
     if (bounds := objective.problem().bounds) is not None:
@@ -77,7 +77,7 @@ def _sample(rows: RowSet, goal: Goal, outputs: int) -> RowSet | None:
     return rows.sample(size, classes)
 
 
-def _null_prediction(goal: Goal, moments: Moments, classes: Floats | None) -> Floats | float:
+def null_prediction(goal: Goal, moments: Moments, classes: Floats | None) -> Floats | float:
     """The best constant prediction, or near it."""
     if classes is not None and goal.loss.kind == LOGISTIC:
         logs = np.log(np.maximum(classes / classes.sum(), 1e-12))
@@ -96,7 +96,7 @@ def _solve_roughly(small: Objective, x: Floats, runner: Runner) -> auto.Solved:
         return auto.minimise(smooth, x, runner, tol)
 
     if small.goal.loss.kind == HUBER:
-        return smoothing.minimise(small, x, stage, tol, smoothing.starting_width(small, x))
+        return smoothing.minimise_huber(small, x, stage, tol)
     if small.goal.loss.kind == HINGE:
-        small = smoothing.with_width(small, smoothing.starting_width(small, x))
+        small = smoothing.with_width(small, smoothing.FIRST_HINGE_WIDTH)
     return stage(small, x)

@@ -18,6 +18,7 @@ from streamopt.model.curvature import Curvature
 from streamopt.model.formulas import HINGE, ZERO_ONE
 from streamopt.model.inference import StandardErrors
 from streamopt.model.losses import get_loss
+from streamopt.model.scaling import Scaling
 from streamopt.optimize import Reason, Solver
 
 # Unasked, standard errors are worked out when their Hessian takes fewer products than this.
@@ -34,6 +35,7 @@ class Fitted:
     condition: float | None = None
     curvature: Curvature | None = None
     standard_errors: StandardErrors | None = None
+    scaling: Scaling | None = None
 
     @property
     def converged(self) -> bool:

@@ -18,6 +18,7 @@ from streamopt.model.hypotheses import Hypothesis, Linear, hypothesis_from_state
 from streamopt.model.inference import StandardErrors
 from streamopt.model.losses import Loss
 from streamopt.model.report import Report
+from streamopt.model.scaling import Scaling
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +41,7 @@ class Model:
     curvature: Curvature | None = None
     standard_errors: StandardErrors | None = None
     report: Report | None = None
+    scaling: Scaling | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hypothesis", self.hypothesis.bound(self.schema))
@@ -129,6 +131,7 @@ class Model:
             "curvature": self.curvature and vars(self.curvature),
             "standard_errors": self.standard_errors and vars(self.standard_errors),
             "report": self.report and self.report.to_state(),
+            "scaling": self.scaling and vars(self.scaling),
         }
 
     @staticmethod
@@ -138,6 +141,7 @@ class Model:
             "curvature": lambda parts: Curvature(**parts),
             "standard_errors": lambda parts: StandardErrors(**parts),
             "report": Report.from_state,
+            "scaling": lambda parts: Scaling(**parts),
         }
         parts = {
             name: read(state[name]) for name, read in readers.items() if state[name] is not None
@@ -162,6 +166,8 @@ class Model:
             raise ValueError("the coefficients do not match the features and classes")
         if self.curvature is not None:
             self.curvature.check_shapes(outputs[0] if outputs else 1, shape[-1])
+        if self.scaling is not None:
+            self.scaling.check_shapes(self.schema.width)
 
     def _map(self, finish: Callable[[Floats], NDArray[Any]], X: Any, offset: Any) -> Any:
         offset = self.schema.columns.offset if offset is None else offset

@@ -133,11 +133,11 @@ class Network:
         return [*outputs, sums]
 
     def backward(
-        self, outputs: Sequence[Matrix], slopes: Matrix, layers: Sequence[Layer]
+        self, hidden: Sequence[Matrix], slopes: Matrix, layers: Sequence[Layer]
     ) -> list[Matrix]:
-        """The slopes by each layer's sums, given those by the last layer's."""
+        """The slopes by each layer's sums, given the hidden outputs and the last slopes."""
         found = [slopes]
-        for layer, inputs in zip(layers[:0:-1], outputs[-2::-1], strict=True):
+        for layer, inputs in zip(layers[:0:-1], hidden[::-1], strict=True):
             slopes = np.dot(slopes, layer.weights.T)
             slopes *= inputs > 0 if self.activation == "relu" else 1 - inputs * inputs
             found.append(slopes)
