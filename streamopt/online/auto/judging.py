@@ -1,0 +1,186 @@
+"""From the filters' scores for a row to their steps, and to how far each is trusted."""
+
+import math
+
+from streamopt.compiled import helper
+from streamopt.data.block import Floats
+from streamopt.model.formulas import LOGISTIC, SQUARED, LossCode, pointwise, softmax
+from streamopt.online.auto.layout import (
+    AMOUNTS,
+    BLEND,
+    CAUTION,
+    CLASSES,
+    CLOCK,
+    COUNTS,
+    CURVATURE,
+    DAMPING,
+    FAMILY,
+    FILTERS,
+    FORGET,
+    INFORMATION,
+    LEAD,
+    LEAD_ROWS,
+    LOSS,
+    MEAN_CURVATURE,
+    MEAN_ERROR,
+    MEAN_LOSS,
+    MEAN_WEIGHT,
+    MEMORY,
+    SCORE,
+    SLOPE,
+    SPREAD,
+    STEP,
+    STEPS,
+    STIFFNESS,
+    TEMPER,
+    TRUST,
+    WORK,
+    Bank,
+)
+from streamopt.online.auto.upkeep import MOST_SHRINKAGE
+from streamopt.online.rows import TINY
+from streamopt.online.vectors import Pointer, Vector, clip, load4, shifted, store, total
+
+# The least share of trust that returns to the losing filters on each row.
+_LEAST_SHARE = 1e-5
+# How far, in nats, the first filter may fall behind another before it forgets.
+_MOST_LEAD = 15.0
+_ROWS_PER_WEIGHT = 20  # It must have seen this many before it is held to that.
+_LARGEST_LOG = 200.0
+
+
+@helper
+def temper(bank: Bank) -> Vector:
+    """What scales each filter's score. An unsure classifier should not give extreme odds."""
+    spread = load4(bank.work, SPREAD)
+    for output in range(1, bank.outputs):
+        spread = spread + load4(bank.work, output * WORK + SPREAD)
+    return 1.0 / math.sqrt(1.0 + spread * (load4(bank.values, CAUTION) * (1 / bank.outputs)))
+
+
+@helper
+def assess(bank: Bank, code: LossCode, y: float, chances: Floats) -> None:
+    """Each filter's loss, slopes and curvatures. STIFFNESS is the curvature that limits a step."""
+    work, outputs = bank.work, bank.outputs
+    for member in range(FILTERS):
+        own = shifted(work, member)
+        if outputs > 1 and code.kind == LOGISTIC:
+            for k in range(outputs):
+                chances[k] = own[k * WORK + SCORE]
+            own[LOSS] = softmax(chances, int(y), chances)
+            for k in range(outputs):
+                own[k * WORK + SLOPE] = chances[k] - (k == y)
+                own[k * WORK + CURVATURE] = own[k * WORK + STIFFNESS] = chances[k] * (
+                    1 - chances[k]
+                )
+            continue
+        loss = 0.0
+        for k in range(outputs):
+            target = y if outputs == 1 else 1.0 * (k == y)
+            loss += _assess_one(bank.values, code, target, shifted(own, k * WORK))
+        own[LOSS] = loss
+
+
+@helper
+def _assess_one(values: Pointer, code: LossCode, y: float, own: Pointer) -> float:
+    """Where a loss is flat or steep, the chord to its minimum stands in for its curvature."""
+    z, family = own[SCORE], values[FAMILY]
+    loss, slope, curvature = pointwise(code, y, min(z, _LARGEST_LOG) if family == COUNTS else z)
+    stiffness = curvature
+    if family == COUNTS:
+        distance = math.log(abs(y) + 0.5) - z
+        stiffness = abs(slope) / max(abs(distance), 2.0)
+        if abs(distance) < 2:
+            stiffness = max(stiffness, curvature)
+        # A score far too high says little, however steep the loss is there.
+        curvature = min(max(curvature, 0.0), 8 * (abs(y) + 0.5))
+    elif code.kind != LOGISTIC and code.kind != SQUARED:
+        distance = abs(z - y) if family == AMOUNTS else abs(loss) / (abs(slope) + TINY)
+        chord = abs(slope) / max(distance, 2 * values[MEAN_ERROR], TINY)
+        stiffness = curvature = max(curvature, chord)
+    own[SLOPE], own[CURVATURE], own[STIFFNESS] = slope, curvature, stiffness
+    return loss
+
+
+@helper
+def _follow(mean: float, value: float, rate: float) -> float:
+    """A step of a running mean that one wild value cannot run away with."""
+    return mean + rate * ((min(value, 50 * mean) if mean > 0 else value) - mean)
+
+
+@helper
+def weigh(bank: Bank, y: float, weight: float) -> tuple[float, float]:
+    """The row's weight beside a typical row's, and what turns its loss into evidence.
+
+    Variances are in units of the noise, so neither the weights' nor the target's scale matters.
+    """
+    values, work = bank.values, bank.work
+    values[STEPS] += 1
+    rate = 1 / values[STEPS]
+    values[MEAN_WEIGHT] += (weight - values[MEAN_WEIGHT]) * rate
+    share = weight / values[MEAN_WEIGHT]
+    if values[FAMILY] == CLASSES:
+        return share, share
+    trust, rate = load4(values, TRUST), max(min(3 * rate, 1.0), 0.02)
+    curvature = total(trust * load4(work, CURVATURE))
+    values[MEAN_CURVATURE] = _follow(values[MEAN_CURVATURE], curvature, rate)
+    values[MEAN_LOSS] = _follow(values[MEAN_LOSS], abs(total(trust * load4(work, LOSS))), rate)
+    if values[FAMILY] == COUNTS:
+        return share, share / max(values[MEAN_CURVATURE], 1.0)
+    error = abs(total(trust * load4(work, SCORE)) - y)
+    values[MEAN_ERROR] = _follow(values[MEAN_ERROR], error, rate)
+    return share, share / values[MEAN_CURVATURE] if values[MEAN_CURVATURE] > 0 else share
+
+
+@helper
+def plan_step(bank: Bank, output: int, tempering: Vector, evidence: float) -> None:
+    work = shifted(bank.work, output * WORK)
+    spread, once = load4(work, SPREAD), tempering * evidence
+    stiffness = load4(work, STIFFNESS) * (once * tempering)
+    curvature = load4(work, CURVATURE) * (once * tempering)
+    # Only a row of ordinary weight may take an undamped step.
+    damping = max(load4(bank.values, DAMPING), 1.0 if evidence > 2 else 0.0)
+    store(work, STEP, load4(work, SLOPE) * once / (1.0 + spread * damping * stiffness))
+    store(work, INFORMATION, curvature * MOST_SHRINKAGE / (1.0 + spread * curvature))
+
+
+@helper
+def retrust(bank: Bank, tempering: Vector, share: float, evidence: float, weights: float) -> None:
+    """Move trust toward the filters that did best, always leaving the others a way back."""
+    values, work = bank.values, bank.work
+    least = min(min(work[LOSS], work[LOSS + 1]), min(work[LOSS + 2], work[LOSS + 3]))
+    noise = 1.0
+    if values[FAMILY] != CLASSES:
+        noise = max(2 * values[MEAN_LOSS], 1.0 if values[FAMILY] == COUNTS else TINY * TINY)
+    nats = share / noise
+    # (1 + e/8)⁻⁸ is exp(−e) with a softer tail, so that one row cannot decide everything.
+    odds = 1.0 / (1.0 + min((load4(work, LOSS) - least) * (nats / 8), 100.0))
+    odds = odds * odds
+    odds = odds * odds
+    trust = load4(values, TRUST) * (odds * odds)
+    returned = max(1 / (values[STEPS] + 1), _LEAST_SHARE)
+    trust = trust * ((1 - returned) / total(trust)) + returned / FILTERS
+    usual = load4(values, TEMPER)
+    usual = usual + (tempering - usual) * max(1 / values[STEPS], 0.05)
+    store(values, TRUST, trust)
+    store(values, TEMPER, usual)
+    store(values, BLEND, trust * usual)
+    values[CLOCK] += evidence
+    values[MEMORY] += 1
+    if values[MEMORY] > _ROWS_PER_WEIGHT * weights:
+        _watch_first(values, clip((work[LOSS] - load4(work, LOSS)) * nats, 3.0))
+
+
+@helper
+def _watch_first(values: Pointer, behind: Vector) -> None:
+    """The first filter assumes no drift. When another pulls well ahead, tell it to forget."""
+    lead = max(load4(values, LEAD) + behind, 0.0)
+    store(values, LEAD, lead)
+    store(values, LEAD_ROWS, (load4(values, LEAD_ROWS) + 1.0) * min(lead * (1 / TINY), 1.0))
+    if total(max(lead - _MOST_LEAD, 0.0)) > 0:
+        kept = values[MEMORY] / 2
+        for member in range(FILTERS):
+            if values[LEAD + member] > _MOST_LEAD:
+                kept = min(kept, values[LEAD_ROWS + member] / 4)
+            values[LEAD + member] = values[LEAD_ROWS + member] = 0.0
+        values[FORGET], values[MEMORY] = values[MEMORY] / kept, kept

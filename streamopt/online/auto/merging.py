@@ -1,0 +1,90 @@
+"""Merging filters: each weight is the parts' mean, weighted by how sure each part is of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamopt.data.block import Floats
+from streamopt.online.auto import layout as at
+from streamopt.online.auto.layout import FILTERS, MEAN, PULL, SHOWN, VARIANCE
+from streamopt.online.rows import HUGE, TINY, Places
+from streamopt.online.rule import Part, moved, restated
+from streamopt.online.scaling import INVERSE, Scaler
+
+if TYPE_CHECKING:
+    from streamopt.online.auto.rule import Filters
+
+
+def invert(matrices: Floats) -> Floats:
+    """Invert symmetric matrices that should be positive definite apart from their empty rows."""
+    diagonal = matrices.diagonal(axis1=1, axis2=2)
+    scale = (diagonal > 0) / np.sqrt(diagonal.clip(TINY))
+    scales = scale[:, :, None] * scale[:, None, :]
+    empty = (scale == 0)[:, :, None] * np.eye(scale.shape[1])
+    values, vectors = np.linalg.eigh(matrices * scales + empty)
+    inverse: Floats = (vectors / values.clip(1e-13)[:, None, :]) @ vectors.mT * scales
+    return (inverse + inverse.mT) / 2
+
+
+def merge_dense(
+    into: Filters, parts: Sequence[Part[Filters]], frames: Sequence[tuple[Places, Scaler]]
+) -> None:
+    pairs = zip(parts, frames, strict=True)
+    views = [_seen_from(into, part.rule, *frame) for part, frame in pairs if part.share > 0]
+    fields, matrices = (np.array(arrays) for arrays in zip(*views, strict=True))
+    n, in_use = into.covered, into.scaler.table[INVERSE] > 0
+    means, precision = fields[:, :, :, MEAN], 1 / fields[:, :, :, VARIANCE].clip(TINY)
+    into.dense[:, :, MEAN] = (means * precision).sum(axis=0) / precision.sum(axis=0)
+    into.dense[:, :, VARIANCE] = in_use / precision.mean(axis=0)
+    into.dense[:, :, PULL], into.dense[:, :, SHOWN] = fields[:, :, :, PULL].mean(axis=0), 1.0
+    precisions = np.array([invert(own) for own in matrices])
+    covariance = invert(precisions.mean(axis=0))
+    # Solving for the offset from the parts' mean keeps rounding error out of large weights.
+    middle = means[:, :, 0, :n].mean(axis=0)
+    pulls = precisions @ (means[:, :, 0, :n] - middle)[..., None]
+    into.dense[:, 0, MEAN, :n] = middle + (covariance @ pulls.mean(axis=0))[..., 0]
+    into.covariance[:, :n], into.covariance[:, n:] = covariance, 0.0
+    into.marks[at.ANCHOR] = into.scaler.table[INVERSE]
+
+
+def _seen_from(into: Filters, own: Filters, slots: Places, scaler: Scaler) -> tuple[Floats, Floats]:
+    """A part's dense fields and covariances, on the merged columns and their pooled readings."""
+    n, fields = into.covered, moved(own.dense, slots, into.scaler.slots)
+    known = moved(own.marks[at.ANCHOR], slots, into.scaler.slots) > 0
+    prior = into.priors() * (into.scaler.table[INVERSE] > 0)
+    fields[:, :, VARIANCE] = np.where(known, fields[:, :, VARIANCE], prior)
+    matrices = fields[:, 0, VARIANCE, :n, None] * np.eye(n)
+    (kept,) = np.nonzero((slots[: own.covered] < n) & known[slots[: own.covered]])
+    matrices[:, slots[kept, None], slots[kept]] = own.matrices()[:, kept[:, None], kept]
+    ratio, shift = scaler.change_to(into.scaler)
+    fields[:, :, MEAN] = restated(fields[:, :, MEAN], ratio, shift)
+    fields[:, :, VARIANCE] *= ratio**2
+    fields[:, :, PULL] /= ratio
+    return fields, restated(restated(matrices, ratio[:n], shift[:n]).mT, ratio[:n], shift[:n])
+
+
+def merge_sparse(into: Filters, parts: Sequence[Part[Filters]], since: float) -> None:
+    """Only the parts that have met a feature since they parted have a say in its weight."""
+    news = []
+    for part in parts:
+        (changed,) = np.nonzero(part.rule.sparse[: len(part.sparse), at.LAST_SEEN] > since)
+        news.append((part.sparse[changed], part.rule.sparse[changed]))
+    voices = np.zeros(into.sparse_width)
+    for features, _ in news:
+        voices[features] += 1
+    (shared,), place = np.nonzero(voices > 1), np.cumsum(voices > 1) - 1
+    sums = np.zeros((len(shared), into.outputs, into.fields // FILTERS, FILTERS))
+    for features, records in news:
+        into.sparse[features] = records
+        is_shared = voices[features] > 1
+        terms = records[is_shared, at.HEADER :].reshape(-1, *sums.shape[1:])
+        terms[:, :, VARIANCE] = 1 / np.where(terms[:, :, VARIANCE] > 0, terms[:, :, VARIANCE], HUGE)
+        terms[:, :, MEAN] *= terms[:, :, VARIANCE]
+        sums[place[features[is_shared]]] += terms
+    sums /= voices[shared, None, None, None]
+    sums[:, :, VARIANCE] = 1 / sums[:, :, VARIANCE]
+    sums[:, :, MEAN] *= sums[:, :, VARIANCE]
+    into.records[shared] = sums.reshape(len(shared), into.outputs, into.fields)

@@ -1,0 +1,217 @@
+"""The filters as an update rule: their tuning, their growth, and the hand-over from a batch fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from streamopt.data.block import Floats
+from streamopt.model.curvature import Curvature
+from streamopt.model.fitted import Model
+from streamopt.online.auto import layout as at
+from streamopt.online.auto.kernel import learn_rows
+from streamopt.online.auto.layout import FILTERS, MEAN, PULL, SHOWN, VARIANCE
+from streamopt.online.auto.merging import invert, merge_dense, merge_sparse
+from streamopt.online.rows import TINY, Places
+from streamopt.online.rule import LinearRule, Objective, Part, rows_behind
+from streamopt.online.scaling import INVERSE, Scaler
+from streamopt.online.vectors import WIDE, aligned, enlarged
+
+# The filters are: steady with covariances, steady with a wide prior, slowly drifting, and quickly
+# drifting. Priors and drifts are variances, for a column of scale 1 and a noise of variance 1.
+# DRIFT is shared among a row's weights.
+_FOR_CLASSES = {
+    at.DENSE_PRIOR: (1.0, 1.0, 0.1, 1.0),
+    at.SPARSE_PRIOR: (0.2, 4.0, 0.1, 1.0),
+    at.INTERCEPT_PRIOR: (10.0, 40.0, 10.0, 10.0),
+    at.DRIFT: (0.0, 0.0, 1e-3, 1.0),
+    at.INTERCEPT_DRIFT: (0.0, 0.0, 3e-3, 1.0),
+    at.CAUTION: (0.1, 0.1, 0.2, 0.2),
+    at.DAMPING: (1.0, 0.0, 1.0, 1.0),
+}
+_FOR_NUMBERS = {
+    at.DENSE_PRIOR: (30.0, 0.3, 0.1, 1.0),
+    at.SPARSE_PRIOR: (0.2, 10.0, 0.1, 1.0),
+    at.INTERCEPT_PRIOR: (1e4, 1e4, 1e4, 1e4),
+    at.DRIFT: (0.0, 0.0, 1e-3, 0.3),
+    at.INTERCEPT_DRIFT: (0.0, 0.0, 3e-3, 1.0),
+    at.DAMPING: (1.0, 1.0, 1.0, 1.0),
+}
+_FAMILIES = {"identity": at.AMOUNTS, "log": at.COUNTS, "logit": at.CLASSES}
+_ROWS_ASSUMED = 100  # behind a model that carries no curvature
+
+
+class Filters(LinearRule):
+    header = at.HEADER
+    stored = ("values", "dense", "covariance", "marks")
+
+    def __init__(self, objective: Objective) -> None:
+        loss, dense = objective.loss, aligned(1, FILTERS, at.FIELDS, WIDE)
+        fields = (3 if objective.l1 else 2) * FILTERS
+        super().__init__(objective, Scaler.start(objective.intercept), dense, fields)
+        self.values = values = aligned(at.VALUES)
+        values[at.FAMILY] = at.CLASSES if loss.classifies else _FAMILIES[loss.link]
+        values[at.L1], values[at.L2] = objective.l1, objective.l2
+        tuning = _FOR_CLASSES if values[at.FAMILY] == at.CLASSES else _FOR_NUMBERS
+        for name, numbers in tuning.items():
+            self.vector(name)[:] = numbers
+        if loss.name != "logistic":  # Only its slope is bounded enough for an undamped step.
+            self.vector(at.DAMPING)[:] = 1.0
+        self.vector(at.TRUST)[:] = self.vector(at.BLEND)[:] = 1 / FILTERS
+        self.vector(at.TEMPER)[:] = 1.0
+        self.covariance, self.marks = aligned(1, WIDE + 2, WIDE), aligned(2, WIDE)
+        self.marks[at.ANCHOR, 0] = objective.intercept
+        self._reset_output(0)
+
+    def vector(self, name: int) -> Floats:
+        return self.values[name : name + FILTERS]
+
+    @property
+    def covered(self) -> int:
+        return int(self.covariance.shape[2])
+
+    def matrices(self) -> Floats:
+        """Each output's covariance, with its pending correction made."""
+        pending = self.covariance[:, self.covered + at.PENDING]
+        matrices: Floats = self.covariance[:, : self.covered]
+        return matrices - pending[:, :, None] * pending[:, None, :]
+
+    def sparse_field(self, field: int) -> Floats:
+        """A view by feature, output and filter."""
+        return self.records[:, :, field * FILTERS : (field + 1) * FILTERS]
+
+    def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]:
+        state = self.values, self.dense, self.covariance, self.marks, self.sparse
+        scratch = aligned(self.outputs, at.WORK), np.empty(self.outputs)
+        scaler = self.scaler.table, self.scaler.scratch
+        return learn_rows, (self.objective.loss.code, *scaler, *state, *scratch)
+
+    def add_class(self, place: int) -> None:
+        self._insert_output(place)
+        others = np.delete(self.dense[:, :, MEAN, 0], place, axis=0)
+        self._reset_output(place)
+        if self.objective.intercept:
+            steps = self.values[at.STEPS]
+            self.dense[place, :, MEAN, 0] = [self._unlikely(own, steps) for own in others.T]
+
+    def merge(self, parts: Sequence[Part[Self]], since: Self | None) -> None:
+        """Average the evidence. What the parts share then counts once, however often they merge."""
+        values = np.array([part.rule.values for part in parts])
+        merge_dense(self, parts, self._pool_scalers(parts))
+        merge_sparse(self, parts, 0.0 if since is None else since.values[at.CLOCK])
+        shares, running = np.array([part.share for part in parts]), slice(at.TRUST, at.LEAD)
+        self.values[running] = shares @ values[:, running]
+        self.values[at.STEPS :] = shares @ values[:, at.STEPS :]
+        self.values[at.LEAD : at.FAMILY] = self.values[at.FORGET] = 0.0
+        self.values[at.CLOCK] = self.marks[at.PAID] = clock = values[shares > 0, at.CLOCK].mean()
+        seen = self.sparse[: self.sparse_width, at.LAST_SEEN]
+        np.minimum(seen, clock, out=seen)
+
+    def curvature(self, dense: int, sparse: int, mean_loss: float) -> Curvature | None:
+        weight = self.values[at.STEPS] * self.values[at.MEAN_WEIGHT]
+        if weight == 0:
+            return None
+        unit, precision = weight / self.values[at.CLOCK], invert(self.matrices())
+        on_readings = _reciprocal(self.dense[:, 0, VARIANCE])
+        on_readings[:, : self.covered] = precision.diagonal(axis1=1, axis2=2)
+        on_sparse = _reciprocal(self.sparse_field(VARIANCE)[:, :, 0].T)
+        known = self._describe(
+            (dense, sparse), weight, mean_loss, on_readings * unit, on_sparse * unit
+        )
+        columns = np.arange(min(dense, self.covered - 1))
+        slots, spread = np.append(columns + 1, 0), np.append(known.spread[columns], 1.0)
+        matrix = precision[:, slots][:, :, slots] * np.outer(spread, spread) * unit
+        return replace(known, columns=columns, matrix=matrix)
+
+    def take_over(self, model: Model, dense: int) -> None:
+        """Start every filter at the model, as sure of it as its rows warrant."""
+        unscaled, values = self._inherit_scaler(model, dense), self.values
+        coef, inverse = np.atleast_2d(model.coef), self.scaler.table[INVERSE]
+        self.marks[at.ANCHOR] = inverse
+        self.marks[at.ANCHOR, 1 : dense + 1][unscaled] = 0.0
+        for output in range(self.outputs):
+            self._reset_output(output)
+        weights = self.scaler.from_user_units(coef[:, :dense], np.atleast_1d(model.intercept))
+        self.dense[:, :, MEAN] = weights[:, None]
+        self.sparse_field(MEAN)[:] = coef[:, dense:].T[:, :, None]
+        values[at.STEPS] = values[at.MEMORY] = rows_behind(model) or _ROWS_ASSUMED
+        values[at.MEAN_WEIGHT] = 1.0
+        self.vector(at.TRUST)[:] = self.vector(at.BLEND)[:] = np.eye(FILTERS)[0]
+        if model.curvature is not None:
+            self._take_curvature(model.curvature, dense)
+        self.marks[at.PAID] = self.sparse[:, at.LAST_SEEN] = values[at.CLOCK]
+        if budget := values[at.L1] * values[at.CLOCK]:
+            self.dense[:, :, PULL, 1:] = (np.sign(weights) * inverse * budget)[:, None, 1:]
+            self.sparse_field(PULL)[:] = np.sign(self.sparse_field(MEAN)) * budget
+
+    def _take_curvature(self, known: Curvature, dense: int) -> None:
+        values, family = self.values, self.values[at.FAMILY]
+        values[at.MEAN_WEIGHT], values[at.MEAN_LOSS] = (
+            known.weight / values[at.STEPS],
+            known.mean_loss,
+        )
+        unit = 1 / values[at.MEAN_WEIGHT]
+        if family != at.CLASSES:
+            values[at.MEAN_CURVATURE] = usual = known.diagonal[0, -1] / known.weight or 1.0
+            unit /= max(usual, 1.0 if family == at.COUNTS else TINY)
+        values[at.CLOCK] = known.weight * unit
+        # Sparse features are not centred here.
+        on_sparse = known.diagonal[:, dense:-1] + known.centre[dense:] ** 2 * known.diagonal[:, -1:]
+        self.sparse_field(VARIANCE)[:] = _reciprocal(on_sparse.T * unit)[:, :, None]
+        factor = self.marks[at.ANCHOR] * np.sqrt(unit)
+        diagonal = np.zeros((self.outputs, self.scaler.slots))
+        diagonal[:, : dense + 1] = np.roll(known.diagonal, 1, axis=1)[:, : dense + 1]
+        variance = self.dense[:, :, VARIANCE]
+        variance /= 1 + variance * (diagonal * factor**2)[:, None]
+        n = self.covered
+        precision = diagonal[:, :n, None] * np.eye(n)
+        kept = np.append(known.columns < min(dense, n - 1), True)
+        slots = np.append(known.columns + 1, 0)[kept]
+        precision[:, slots[:, None], slots] = known.matrix[:, kept][:, :, kept]
+        precision *= np.outer(factor[:n], factor[:n])
+        self.covariance[:, :n] = invert(precision + invert(self.covariance[:, :n]))
+
+    def _reset_output(self, output: int) -> None:
+        """Zero weights under the prior."""
+        own, in_use = self.dense[output], self.marks[at.ANCHOR] > 0
+        own[:], own[:, SHOWN] = 0.0, 1.0
+        own[:, VARIANCE] = self.priors() * in_use
+        self.covariance[output] = 0.0
+        np.fill_diagonal(self.covariance[output, : self.covered], own[0, VARIANCE, : self.covered])
+        self.records[:, output] = 0.0
+        squares = self.sparse[: self.sparse_width, at.SCALE, None] ** 2
+        self.sparse_field(VARIANCE)[:, output] = self.vector(at.SPARSE_PRIOR) * _reciprocal(squares)
+
+    def priors(self) -> Floats:
+        """Each filter's prior variance for each dense slot."""
+        priors = np.repeat(self.vector(at.DENSE_PRIOR)[:, None], self.scaler.slots, axis=1)
+        priors[:, 0] = self.vector(at.INTERCEPT_PRIOR)
+        return priors
+
+    def _open_slots(self, first: int) -> None:
+        self.dense[:, :, SHOWN, first:] = 1.0
+        self.marks = enlarged(self.marks, 2, self.scaler.slots)
+        old, covered = self.covariance, min(self.scaler.slots, at.COVERED_SLOTS)
+        self.covariance = enlarged(old[:, :-2], self.outputs, covered + 2, covered)
+        self.covariance[:, -2:, : old.shape[2]] = old[:, -2:]
+
+    def _set_outputs(self, sources: Places) -> None:
+        super()._set_outputs(sources)
+        self.covariance = enlarged(self.covariance[sources])
+
+    def _weights(self) -> tuple[Floats, Floats]:
+        blend = self.vector(at.BLEND)
+        on_sparse = np.einsum("fom,m->of", self.sparse_field(MEAN), blend)
+        return blend @ (self.dense[:, :, MEAN] * self.dense[:, :, SHOWN]), on_sparse
+
+    def _multiply(self, output: int, factor: float) -> None:
+        self.dense[output, :, MEAN] *= factor
+        self.dense[output, :, PULL] *= np.sign(factor)
+        self.sparse_field(MEAN)[:, output] *= factor
+        self.sparse_field(PULL)[:, output] *= np.sign(factor)
+
+
+def _reciprocal(values: Floats) -> Floats:
+    """With zero for zero."""
+    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)  # type: ignore[no-any-return]

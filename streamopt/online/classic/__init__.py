@@ -1,0 +1,1 @@
+"""SGD, momentum, AdaGrad, Adam and FTRL, in one loop."""

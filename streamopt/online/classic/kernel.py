@@ -1,0 +1,321 @@
+"""The loop over rows. Its cost follows the dense columns and each row's sparse entries."""
+
+import math
+from typing import NamedTuple
+
+from streamopt.compiled import helper, strict_kernel
+from streamopt.data.block import Floats
+from streamopt.model.formulas import LOGISTIC, LossCode, pointwise, softmax
+from streamopt.online.classic.steps import (
+    ADAGRAD,
+    ADAM,
+    BASE_RATE,
+    BATCH_SIZE,
+    BETA,
+    CLOCK,
+    DECAY,
+    ENERGY,
+    EPSILON,
+    FIELDS,
+    FIRST,
+    FIRST_BIAS,
+    FTRL,
+    GRADIENT,
+    HEADER,
+    HORIZON,
+    IN_BATCH,
+    IS_AMOUNT,
+    IS_AVERAGED,
+    IS_COUNT,
+    IS_GUARDED,
+    KIND,
+    L1,
+    L2,
+    LARGEST_RATIO,
+    LARGEST_TARGET,
+    LAST_CLOCK,
+    LAST_STEP,
+    LEVEL,
+    MEAN_TARGET,
+    MEAN_WEIGHT,
+    POWER,
+    RATE,
+    ROWS,
+    SECOND,
+    SECOND_BIAS,
+    SPREAD,
+    STEPS,
+    WAITING,
+    WAITING_COUNT,
+    WEIGHT,
+    descend,
+    leader,
+    penalized,
+    settled,
+    shown,
+    steps_weight,
+)
+from streamopt.online.rows import HUGE, Flags, Rows, entries_of, given_for, is_usable
+from streamopt.online.scaling import (
+    INVERSE,
+    Scales,
+    admit,
+    fetch,
+    is_due,
+    observe,
+    refresh,
+    scales_of,
+    standardize,
+)
+from streamopt.online.vectors import WIDE, Pointer, load8, pointer, shifted, store, total, zeros8
+
+# Weights have diverged once they are this many times what the targets could call for.
+_RUNAWAY = 1e6
+
+
+class Weights(NamedTuple):
+    values: Pointer
+    dense: Pointer
+    sparse: Pointer
+    waiting: Pointer  # the sparse features in the current mini-batch
+    outputs: int
+    record: int
+
+
+@strict_kernel
+def learn_rows(
+    rows: Rows,
+    scores: Floats,
+    learned: Flags,
+    code: LossCode,
+    table: Floats,
+    scratch: Floats,
+    values: Floats,
+    dense: Floats,
+    sparse: Floats,
+    waiting: Floats,
+    slopes: Floats,
+) -> int:
+    """Score each row and then learn it. Returns how many rows came before any divergence."""
+    scales = scales_of(table, scratch)
+    own = Weights(
+        pointer(values),
+        pointer(dense),
+        pointer(sparse),
+        pointer(waiting),
+        len(dense),
+        sparse.shape[1],
+    )
+    for i in range(len(scores)):
+        y, weight, offset = given_for(rows, i)
+        fetch(scales, rows, i)
+        learned[i], norm = is_usable(y, weight, offset), 0.0
+        for attempt in range(2):  # A row that changes the scaler is scored again.
+            unusual = standardize(scales)
+            for k in range(own.outputs):
+                slopes[k], prediction, norm = _score(own, scales, rows, i, k)
+                if attempt == 0:
+                    scores[i, k] = prediction + offset
+            if attempt == 1 or not learned[i] or weight == 0:
+                break
+            regular = is_due(scales)
+            learned[i] = norm <= HUGE * HUGE and (not (unusual or regular) or admit(scales))
+            if not learned[i]:
+                break
+            observe(scales)
+            if not (unusual or regular):
+                break
+            refresh(scales, regular)
+            _follow_scaler(own, scales)
+        if not learned[i] or weight == 0:
+            continue
+        _note_target(own.values, scales, y, weight, offset)
+        if _find_slopes(own.values, code, y, weight, offset, norm, slopes):
+            _gather(own, scales, rows, i, slopes)
+        elif values[IS_GUARDED]:
+            learned[i] = False
+        else:
+            return i
+        if values[IN_BATCH] >= values[BATCH_SIZE]:
+            _step(own, scales)
+    return len(scores)
+
+
+@helper
+def _score(own: Weights, scales: Scales, rows: Rows, i: int, k: int) -> tuple[float, float, float]:
+    """The score that is learned from, the one that is predicted, and the row's squared length."""
+    n, values = scales.slots, own.values
+    dense = shifted(own.dense, k * FIELDS * n)
+    sums, lags, squares = zeros8(), zeros8(), zeros8()
+    for j in range(0, n, WIDE):
+        x = load8(scales.x, j)
+        sums, squares = sums + load8(dense, WEIGHT * n + j) * x, squares + x * x
+        lags = lags + load8(dense, FIRST * n + j) * x
+    score, lag, norm = total(sums), total(lags), total(squares)
+    first, last = entries_of(rows, i)
+    for entry in range(first, last):
+        record, value = shifted(own.sparse, rows.indices[entry] * own.record), rows.values[entry]
+        weight, behind = settled(values, record, HEADER + k * FIELDS)
+        score, lag, norm = score + weight * value, lag + behind * value, norm + value * value
+    return score, shown(values, score, lag) + values[LEVEL], norm
+
+
+@helper
+def _follow_scaler(own: Weights, scales: Scales) -> None:
+    """Keep the predictions as they were, except where a column has far outgrown its scale."""
+    n, values = scales.slots, own.values
+    for k in range(own.outputs):
+        dense = shifted(own.dense, k * FIELDS * n)
+        for j in range(1, n):
+            ratio, shift = scales.ratio[j], scales.shift[j]
+            if ratio > values[LARGEST_RATIO]:
+                ratio, shift = 1.0, shift / ratio
+            elif ratio == 0:
+                continue
+            moved = dense[WEIGHT * n + j] * shift
+            dense[WEIGHT * n] += moved
+            dense[WEIGHT * n + j] *= ratio
+            if values[KIND] == FTRL:
+                dense[FIRST * n] -= moved * (math.sqrt(dense[SECOND * n]) + values[EPSILON])
+            elif values[IS_AVERAGED]:
+                dense[FIRST * n] += dense[FIRST * n + j] * shift
+            else:
+                continue
+            dense[FIRST * n + j] *= ratio
+
+
+@helper
+def _note_target(values: Pointer, scales: Scales, y: float, weight: float, offset: float) -> None:
+    values[ROWS] += 1
+    share = 1 / values[ROWS]
+    values[MEAN_WEIGHT] += (weight - values[MEAN_WEIGHT]) * share
+    values[LARGEST_TARGET] = max(values[LARGEST_TARGET], abs(y) + abs(offset))
+    if values[IS_GUARDED] and values[ROWS] == 1 and (values[IS_AMOUNT] or values[IS_COUNT]):
+        level = y if values[IS_AMOUNT] else math.log(abs(y) + 0.5)
+        if values[MEAN_TARGET] == 0:  # Nothing has placed the intercept yet.
+            values[LEVEL] = values[MEAN_TARGET] = (level - offset) * scales.x[0]
+    if values[IS_AMOUNT]:
+        deviation = y - offset - values[MEAN_TARGET]
+        values[MEAN_TARGET] += deviation * share * scales.x[0]
+        values[SPREAD] += (abs(deviation) - values[SPREAD]) * share
+
+
+@helper
+def _find_slopes(
+    values: Pointer, code: LossCode, y: float, weight: float, offset: float, norm: float, z: Floats
+) -> bool:
+    """Turn scores into weighted slopes, in place. False if a step on them would run away."""
+    outputs, stiffness, largest, steepest = len(z), 0.5, 0.0, 0.0
+    for k in range(outputs):
+        largest += abs(z[k])
+        z[k] += values[LEVEL] + offset
+    if outputs > 1 and code.kind == LOGISTIC:
+        softmax(z, int(y), z)
+        z[int(y)] -= 1
+    else:
+        for k in range(outputs):
+            _, z[k], stiffness = pointwise(code, y if outputs == 1 else 1.0 * (k == y), z[k])
+    share = weight / values[MEAN_WEIGHT]
+    if values[IS_GUARDED] and values[KIND] < ADAGRAD:
+        stiffness = max(stiffness, abs(z[0]) if values[IS_COUNT] else 0.25)
+        overshoot = 2 * share * stiffness * norm * values[BASE_RATE] / (1 - values[BETA])
+        if overshoot > 1:
+            share /= overshoot
+    for k in range(outputs):
+        z[k] *= share
+        steepest += abs(z[k])
+    reach = _RUNAWAY * (1 + values[LARGEST_TARGET])
+    is_sane = values[IS_GUARDED] or largest * largest <= reach * reach * (1 + norm)
+    return bool(is_sane and steepest * (1 + norm) * max(values[BASE_RATE], 1.0) < 1e150)
+
+
+@helper
+def _gather(own: Weights, scales: Scales, rows: Rows, i: int, slopes: Floats) -> None:
+    n, values = scales.slots, own.values
+    values[IN_BATCH] += 1
+    for k in range(own.outputs):
+        gradient, slope = shifted(own.dense, (k * FIELDS + GRADIENT) * n), slopes[k]
+        for j in range(0, n, WIDE):
+            store(gradient, j, load8(gradient, j) + load8(scales.x, j) * slope)
+    first, last = entries_of(rows, i)
+    for entry in range(first, last):
+        record, value = shifted(own.sparse, rows.indices[entry] * own.record), rows.values[entry]
+        if not record[WAITING]:
+            record[WAITING], own.waiting[int(values[WAITING_COUNT])] = 1.0, rows.indices[entry]
+            values[WAITING_COUNT] += 1
+        record[ENERGY] += value * value
+        for k in range(own.outputs):
+            record[HEADER + k * FIELDS + GRADIENT] += slopes[k] * value
+
+
+@helper
+def _step(own: Weights, scales: Scales) -> None:
+    values = own.values
+    waiting, share = int(values[WAITING_COUNT]), 1 / values[IN_BATCH]
+    for place in range(waiting):
+        record = shifted(own.sparse, int(own.waiting[place]) * own.record)
+        for at in range(HEADER, own.record, FIELDS):
+            record[at + WEIGHT], record[at + FIRST] = settled(values, record, at)
+        record[LAST_CLOCK], record[LAST_STEP], record[WAITING] = values[CLOCK], values[STEPS], 0.0
+    lag = steps_weight(values[STEPS]) * values[IS_AVERAGED]
+    _advance(values)
+    for place in range(waiting):
+        record = shifted(own.sparse, int(own.waiting[place]) * own.record)
+        for at in range(HEADER, own.record, FIELDS):
+            old, gradient = record[at + WEIGHT], record[at + GRADIENT] * share
+            new, first, second = descend(
+                values, old, gradient, record[at + FIRST], record[at + SECOND]
+            )
+            record[at + WEIGHT], record[at + GRADIENT] = new, 0.0
+            record[at + FIRST], record[at + SECOND] = first + (new - old) * lag, second
+    for k in range(own.outputs):
+        _step_dense(values, shifted(own.dense, k * FIELDS * scales.slots), scales, share, lag)
+
+
+@helper
+def _advance(values: Pointer) -> None:
+    rate = values[BASE_RATE]
+    if values[POWER] > 0:
+        age = 1 + values[STEPS] / values[HORIZON]
+        rate /= age if values[POWER] == 1 else math.sqrt(age)
+    if values[IS_GUARDED] and values[IS_AMOUNT] and values[KIND] >= ADAGRAD:
+        rate *= values[SPREAD]
+    if values[KIND] == ADAM:  # The floor keeps these from becoming subnormal, which is slow.
+        values[FIRST_BIAS] = max(values[FIRST_BIAS] * values[BETA], 1e-30)
+        values[SECOND_BIAS] = max(values[SECOND_BIAS] * values[DECAY], 1e-30)
+    values[RATE], values[IN_BATCH], values[WAITING_COUNT] = rate, 0.0, 0.0
+    values[STEPS] += 1
+    is_exact = values[L2] > 0 and values[KIND] < ADAGRAD
+    values[CLOCK] += math.log1p(rate * values[L2]) / values[L2] if is_exact else rate
+
+
+@helper
+def _step_dense(values: Pointer, dense: Pointer, scales: Scales, share: float, lag: float) -> None:
+    n, is_ftrl = scales.slots, values[KIND] == FTRL
+    for j in range(0, n, WIDE):
+        at = shifted(dense, j)
+        old, gradient = load8(at, WEIGHT * n), load8(at, GRADIENT * n) * share
+        new, first, second = descend(
+            values, old, gradient, load8(at, FIRST * n), load8(at, SECOND * n)
+        )
+        if is_ftrl or values[L1] + values[L2] > 0:
+            inverse = load8(scales.table, INVERSE * n + j) * (1.0 - load8(scales.is_intercept, j))
+            l1, l2 = inverse * values[L1], inverse * inverse * values[L2]
+            if is_ftrl:
+                new = leader(values, first, second, l1, l2)
+            else:
+                new = penalized(values, new, second, l1, l2)
+        store(at, WEIGHT * n, new)
+        store(at, GRADIENT * n, zeros8())
+        store(at, FIRST * n, first + (new - old) * lag)
+        store(at, SECOND * n, second)
+
+
+@strict_kernel
+def settle_all(values: Floats, sparse: Floats, weights: Floats) -> None:
+    """Fill `weights[output, feature]` with what predictions use now."""
+    for feature in range(weights.shape[1]):
+        record = shifted(pointer(sparse), feature * sparse.shape[1])
+        for k in range(weights.shape[0]):
+            weight, first = settled(pointer(values), record, HEADER + k * FIELDS)
+            weights[k, feature] = shown(pointer(values), weight, first)

@@ -1,0 +1,140 @@
+"""An update rule, its classes and its monitor, kept in step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamopt.data import Block, Floats
+from streamopt.errors import StreamoptError
+from streamopt.model import Model
+from streamopt.model.container import State
+from streamopt.online.monitor import LEFT_OUT, ROWS, Monitor
+from streamopt.online.optimizers import Optimizer
+from streamopt.online.rows import Flags, Places, Rows, slices
+from streamopt.online.rule import Objective, Part, Rule, rows_behind
+from streamopt.online.targets import Classes
+
+
+class DivergenceError(StreamoptError, ArithmeticError):
+    """A step size that the user chose is too large. The learner keeps its last finite weights."""
+
+
+def new_rule(objective: Objective, optimizer: Optimizer | None) -> Rule:
+    if optimizer is None:
+        from streamopt.online.auto.rule import Filters
+
+        return Filters(objective)
+    from streamopt.online.classic.rule import Descent
+
+    return Descent(objective, optimizer)
+
+
+def divergence(optimizer: Optimizer | None, place: str) -> DivergenceError:
+    culprit = "learning" if optimizer is None else f"{optimizer.name} with rate {optimizer.rate:g}"
+    return DivergenceError(
+        f"{culprit} diverged at {place}, and the last finite model is kept; "
+        'lower the rate, or use the "auto" optimizer'
+    )
+
+
+class Engine:
+    def __init__(self, objective: Objective, optimizer: Optimizer | None, is_guessed: bool) -> None:
+        self.objective, self.optimizer = objective, optimizer
+        self.rule, self.monitor = new_rule(objective, optimizer), Monitor(objective.loss)
+        self.classes = Classes((), is_guessed)
+
+    @property
+    def rows(self) -> int:
+        return int(self.monitor.values[ROWS])
+
+    @property
+    def rows_left_out(self) -> int:
+        return int(self.monitor.values[LEFT_OUT])
+
+    @property
+    def outputs(self) -> int:
+        return count if (count := len(self.classes.seen)) > 2 else 1
+
+    def take_over(self, model: Model, dense: int) -> None:
+        self.rule.take_over(model, dense)
+        self.monitor.values[ROWS] = rows_behind(model)
+        if model.classes is not None:
+            self.classes = Classes(tuple(model.classes.tolist()))
+            self.monitor.reorder_classes([-1] * max(len(model.classes), 2))
+
+    def set_classes(self, classes: Classes) -> None:
+        """Grow to more classes, one at a time."""
+        for label in classes.seen:
+            if label not in (old := self.classes).seen:
+                self.classes = Classes(tuple(sorted((*old.seen, label))), classes.is_guessed)
+                place = self.classes.seen.index(label)
+                if len(old.seen) >= 2:
+                    self.rule.add_class(place)
+                    self.monitor.reorder_classes(
+                        np.insert(range(len(old.seen)), place, -1).tolist()
+                    )
+                elif old.seen and old.place(old.seen[0]) == place:
+                    self.rule.flip()
+                    self.monitor.reorder_classes([1, 0])
+
+    def learn(self, block: Block) -> Floats:
+        """Each row's prediction, made before the row is learned. Targets are class numbers."""
+        dense = block.dense.shape[1]
+        self.rule.widen(dense, block.width - dense)
+        kernel, arguments = self.rule.call()
+        scores, learned = np.empty((block.rows, self.outputs)), np.empty(block.rows, bool)
+        for part, rows in slices(block):
+            done = kernel(rows, scores[part], learned[part], *arguments)
+            self.finish(rows, scores[part], learned[part], done)
+        return scores[:, 0] if self.outputs == 1 else scores
+
+    def finish(self, rows: Rows, scores: Floats, learned: Flags, done: int) -> None:
+        self.monitor.watch(rows, scores[:done], learned)
+        if done < len(scores):
+            raise divergence(self.optimizer, f"row {self.rows + 1:,}")
+
+    def merge(
+        self, parts: Sequence[tuple["Engine", Places, Places]], since: "Engine | None"
+    ) -> None:
+        """Become the merger of the parts: this engine first, each with its features' places."""
+        engines = [engine for engine, _, _ in parts]
+        classes = self.classes
+        for label in sorted(
+            {label for engine in engines for label in engine.classes.seen}, key=str
+        ):
+            if classes.place(label) is None:
+                classes = classes.with_label(label, self.objective.loss)
+        self.set_classes(classes)
+        engines, since = (
+            [e._with_classes(classes) for e in engines],
+            since and since._with_classes(classes),
+        )
+        news = np.array([engine.rows - (since.rows if since else 0) for engine in engines], float)
+        if news[1:].any():
+            shares = news / news.sum()
+            rules = [
+                Part(e.rule, *part[1:], share)
+                for e, part, share in zip(engines, parts, shares, strict=True)
+            ]
+            self.rule.merge(rules, since and since.rule)
+        self.monitor.merge([engine.monitor for engine in engines[1:]], since and since.monitor)
+
+    def _with_classes(self, classes: Classes) -> "Engine":
+        if self.classes.seen == classes.seen:
+            return self
+        copy = Engine(self.objective, self.optimizer, classes.is_guessed)
+        copy.restore(self.to_state())
+        copy.set_classes(classes)
+        return copy
+
+    def to_state(self) -> State:
+        parts: dict[str, Any] = {"rule": self.rule.to_state(), "monitor": self.monitor.to_state()}
+        return parts | {"classes": list(self.classes.seen), "is_guessed": self.classes.is_guessed}
+
+    def restore(self, state: State) -> None:
+        self.classes = Classes(tuple(state["classes"]), bool(state["is_guessed"]))
+        self.rule.restore(state["rule"])
+        self.monitor.restore(state["monitor"], len(self.classes.seen))
+        if self.rule.outputs != self.outputs:
+            raise ValueError("the learner's weights do not match its classes")

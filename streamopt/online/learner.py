@@ -1,0 +1,412 @@
+"""Learning from rows as they go by."""
+
+import itertools
+import math
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamopt.data import (
+    Block,
+    Columns,
+    Encoder,
+    Floats,
+    Label,
+    Labels,
+    Table,
+    as_table,
+    raise_if_non_finite,
+    sorted_classes,
+)
+from streamopt.errors import InputError, SettingsError
+from streamopt.model import Hypothesis, Linear, Loss, Model, as_classes, container, get_loss
+from streamopt.online.engine import Engine
+from streamopt.online.monitor import Progress
+from streamopt.online.optimizers import Optimizer, get_optimizer
+from streamopt.online.rule import Objective
+from streamopt.online.settings import Settings, inherited
+from streamopt.online.single import Coded, SingleRow
+from streamopt.online.targets import Classes, pick_loss, widened
+
+Record = Mapping[Any, Any]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Encoded rows that are ready to be learned."""
+
+    blocks: Sequence[Block]
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Run:
+    """The predictions for consecutive rows, and the classes that were known for them."""
+
+    predictions: Floats
+    classes: list[Label] | None
+
+
+class Learner:
+    """Predicts each row and then learns it, in bounded memory.
+
+    With no `loss`, the first targets pick one. `init` is a model to go on from, and supplies the
+    settings that are left out. `classes` names classes ahead of their first rows.
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss | None = None,
+        optimizer: str | Optimizer = "auto",
+        *,
+        l1: float | None = None,
+        l2: float | None = None,
+        intercept: bool | None = None,
+        columns: Columns | None = None,
+        classes: Iterable[Label] | None = None,
+        init: Model | None = None,
+        hypothesis: Hypothesis | None = None,
+    ) -> None:
+        if not isinstance(init, Model | None):
+            raise SettingsError(f"init must be a Model, not {type(init).__name__}")
+        loss = "logistic" if loss is None and init is None and classes is not None else loss
+        given = {"loss": loss and get_loss(loss), "l1": l1, "l2": l2, "intercept": intercept}
+        given |= {"columns": columns, "hypothesis": hypothesis}
+        asked: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        usual = {
+            "loss": None,
+            "l1": 0.0,
+            "l2": 0.0,
+            "intercept": True,
+            "columns": Columns(),
+            "hypothesis": Linear(),
+        }
+        chosen = usual | asked if init is None else inherited(init, asked)
+        settings = Settings(optimizer=get_optimizer(optimizer), **chosen)
+        self._start(settings, Encoder(settings.columns, init and init.schema))
+        if init is not None:
+            self._ready.take_over(init, self._widths()[0])
+        if classes is not None:
+            self._declare(classes)
+
+    def _start(self, settings: Settings, encoder: Encoder) -> None:
+        self._settings, self._encoder, self._encoding = settings, encoder, threading.Lock()
+        self._engine = settings.loss and self._new_engine(settings.loss)
+        self._single: SingleRow | None = None
+        self._model: Model | None = None
+
+    def _new_engine(self, loss: Loss) -> Engine:
+        settings = self._settings
+        objective = Objective(loss, settings.l1, settings.l2, settings.intercept)
+        return Engine(objective, settings.optimizer, is_guessed=settings.loss is None)
+
+    def _declare(self, labels: Iterable[Label]) -> None:
+        engine = self._ready
+        if not (loss := engine.objective.loss).classifies:
+            raise SettingsError(f"the {loss.name} loss takes no classes")
+        for label in sorted_classes(np.asarray(label).item() for label in labels):
+            if engine.classes.place(label) is None:
+                engine.set_classes(engine.classes.with_label(label, loss))
+
+    @property
+    def _ready(self) -> Engine:
+        if self._engine is None:
+            raise SettingsError("the learner has seen no target yet, so it needs its loss named")
+        return self._engine
+
+    @property
+    def loss(self) -> Loss | None:
+        return self._engine and self._engine.objective.loss
+
+    @property
+    def rows(self) -> int:
+        """Rows learned over the model's whole life, those of the model it began from included."""
+        return self._engine.rows if self._engine else 0
+
+    @property
+    def rows_left_out(self) -> int:
+        """Rows that were only scored: they had no target, or numbers too large to learn from."""
+        return self._engine.rows_left_out if self._engine else 0
+
+    @property
+    def classes(self) -> list[Label] | None:
+        return self._ready.classes.labels if self.loss and self.loss.classifies else None
+
+    @property
+    def progress(self) -> Progress:
+        return self._engine.monitor.progress if self._engine else Progress()
+
+    @property
+    def settings(self) -> container.State:
+        return self._settings.to_state()
+
+    def learn(self, X: Any, y: Any = None, weights: Any = None, offset: Any = None) -> Floats:
+        """Learn rows in order. Returns what was predicted for each before it was learned.
+
+        That is a value; or for two classes the probability of the second; or beyond two a column
+        for each of `classes`. The hinge loss gives margins in place of probabilities. `y`,
+        `weights` and `offset` are each one value per row or the name of a column.
+        """
+        return self.learn_batch(self.encode(X, y, weights, offset))
+
+    def encode(self, X: Any, y: Any = None, weights: Any = None, offset: Any = None) -> Batch:
+        """The first half of `learn`, which one thread may run while another learns."""
+        given, columns = (
+            {"target": y, "weights": weights, "offset": offset},
+            self._encoder.layout.columns,
+        )
+        roles = columns.roles | {role: part for role, part in given.items() if part is not None}
+        if isinstance(X, Table):  # A reader has set its own columns apart already.
+            roles = {role: part for role, part in given.items() if part is not None}
+        table = as_table(
+            X,
+            roles.get("target"),
+            weights=roles.get("weights"),
+            offset=roles.get("offset"),
+            columns=columns,
+        )
+        if table.labels is None:
+            raise InputError("learn needs targets: pass y, or use learn_stream for (x, y) pairs")
+        if (bare := table.bare) is not None:
+            with np.errstate(all="ignore"):
+                total = bare.dense.sum() + (0 if bare.sparse is None else bare.sparse.data.sum())
+            if not np.isfinite(total):
+                raise_if_non_finite(bare)
+        with self._encoding:
+            blocks = self._encoder.encode(replace(table, labels=None))
+            names: Any = {role: name for role, name in roles.items() if isinstance(name, str)}
+            if (
+                names.keys() - columns.roles.keys()
+            ):  # The model finds them by name, as a batch fit's does.
+                self._encoder.layout = replace(
+                    self._encoder.layout, columns=replace(columns, **names)
+                )
+        return Batch(blocks, table.labels)
+
+    def refusals(self, labels: Labels) -> dict[int, str]:
+        """The rows whose targets would make `learn_batch` raise an error now, and why."""
+        if (loss := self.loss or pick_loss(labels)) is None:
+            return {}
+        if loss.classifies:
+            return (self._engine.classes if self._engine else Classes()).refusals(labels, loss)
+        is_bad = (
+            labels.values == labels.values if labels.is_text else labels.values < loss.lowest_target
+        )
+        need = "a number" if labels.is_text else f"at least {loss.lowest_target:g}"
+        return dict.fromkeys(
+            np.flatnonzero(is_bad).tolist(), f"the {loss.name} loss needs a target of {need}"
+        )
+
+    def learn_batch(self, batch: Batch) -> Floats:
+        """The second half of `learn`."""
+        runs, final = self.learn_runs(batch), self.classes
+        parts = [
+            run.predictions
+            if run.classes == final
+            else widened(
+                run.predictions, run.classes or [], final or [], self._ready.objective.loss
+            )
+            for run in runs
+        ]
+        if not parts:
+            return np.empty((0, len(final)) if final and len(final) > 2 else 0)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def learn_runs(self, batch: Batch) -> list[Run]:
+        """Like `learn_batch`, but no prediction is recast for a class that came after its row."""
+        labels, self._model, self._single = batch.labels, None, None
+        if self._engine is None:
+            if (picked := pick_loss(labels)) is None:
+                return [Run(np.full(len(labels.values), np.nan), None)]
+            self._engine = self._new_engine(picked)
+        engine, loss = self._engine, self._engine.objective.loss
+        changes = dict(engine.classes.runs(labels, loss)) if loss.classifies else {}
+        if not loss.classifies:
+            loss.check_targets(np.fmin.reduce(labels.numbers(None), keepdims=True, initial=np.inf))
+        runs, first = [], 0
+        for block in batch.blocks:
+            cuts = {
+                first,
+                first + block.rows,
+                *(row for row in changes if first < row < first + block.rows),
+            }
+            for start, stop in itertools.pairwise(sorted(cuts)):
+                engine.set_classes(changes.get(start, engine.classes))
+                part = block if len(cuts) == 2 else block.take(slice(start - first, stop - first))
+                target = labels.take(slice(start, stop)).numbers(self.classes)
+                runs.append(Run(engine.learn(replace(part, target=target)), self.classes))
+            first += block.rows
+        return runs
+
+    def learn_one(self, x: Any, y: Any, weight: float = 1.0, offset: float | None = None) -> Any:
+        """Learn one record, or one row of numbers. Returns what `learn` would for that row."""
+        target = self._plain_target(y)
+        if (
+            target is None
+            or type(x) is not dict
+            or not 0 <= weight < math.inf
+            or offset is not None
+            or self._encoder.layout.columns.roles
+        ):
+            rows = [x] if isinstance(x, Mapping) else np.reshape(x, (1, -1))
+            weights = None if weight == 1 else [weight]
+            return self.learn(rows, [y], weights, None if offset is None else [offset]).tolist()[0]
+        with self._encoding:
+            coded = self._encoder.encode_one(x)
+        single, self._model = self._single_for(coded), None
+        single.learn(coded, target, weight, 0.0)
+        return single.scores.item() if single.scores.size == 1 else single.scores.tolist()[0]
+
+    def _plain_target(self, y: Any) -> float | None:
+        """The number that a target stands for, if it needs no closer look."""
+        if (engine := self._engine) is None:
+            return None
+        if engine.objective.loss.classifies:
+            seen = engine.classes.seen
+            return (
+                (seen if len(seen) > 1 else engine.classes.labels).index(y) if y in seen else None
+            )
+        is_plain = isinstance(y, float | int | np.number) and abs(y) < 1e300
+        return y if is_plain and y >= engine.objective.loss.lowest_target else None  # type: ignore[no-any-return]
+
+    def _single_for(self, coded: Coded) -> SingleRow:
+        single, (dense, slots, _) = self._single, coded
+        if (
+            single is None
+            or len(dense) != single.dense
+            or (slots and (len(slots) > single.entries or max(slots) >= single.sparse))
+        ):
+            single = self._single = SingleRow(self._ready, *self._widths(), len(slots))
+        return single
+
+    def learn_stream(self, stream: Iterable[Any], rows: int | None = None) -> Progress:
+        """Learn `(x, y)` pairs until they end, or until at least `rows` more rows have gone by.
+
+        Each pair is one record and its target, or a table or array of rows and their targets.
+        """
+        items, gone = iter(stream), 0
+        while (rows is None or gone < rows) and (item := next(items, None)) is not None:
+            if not isinstance(item, tuple | list) or len(item) != 2:
+                raise InputError(f"a stream must yield (x, y) pairs, not {type(item).__name__}")
+            x, y = item
+            if isinstance(y, str | float | int | None) or np.ndim(y) == 0:
+                self.learn_one(x, y)
+                gone += 1
+            else:
+                gone += len(self.learn(x, y))
+        return self.progress
+
+    def score_one(self, x: Record) -> list[float]:
+        """One record's raw predictions, quickly. There is one, or one per class beyond two."""
+        if self._encoder.layout.columns.offset is not None:
+            return self.model.predict_raw([x]).ravel().tolist()  # type: ignore[no-any-return]
+        with self._encoding:
+            coded = self._encoder.encode_one(x, grow=False)
+        return self._single_for(coded).score(coded, 0.0)
+
+    def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
+        return self.model.predict(X, offset)  # type: ignore[no-any-return]
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Floats:
+        return self.model.predict_proba(X, offset)  # type: ignore[no-any-return]
+
+    def _widths(self) -> tuple[int, int]:
+        return self._settings.hypothesis.widths(
+            self._encoder.dense_width, self._encoder.sparse_width
+        )
+
+    @property
+    def model(self) -> Model:
+        """A snapshot that predicts exactly as the learner now would."""
+        if self._model is None:
+            self._model = self._snapshot()
+        return self._model
+
+    def _snapshot(self) -> Model:
+        rule, settings, classes = self._ready.rule, self._settings, self.classes
+        with self._encoding:
+            schema, widths = self._encoder.schema, self._widths()
+        coef, intercept = rule.parameters(*widths)
+        recent_loss = self.progress.recent_loss
+        return Model(
+            self._ready.objective.loss,
+            schema.with_fills(rule.fills(schema.dense_width)),
+            coef[0] if rule.outputs == 1 else coef,
+            float(intercept[0]) if rule.outputs == 1 else intercept,
+            None if classes is None else as_classes(classes),
+            settings.l1,
+            settings.l2,
+            settings.hypothesis,
+            settings.intercept,
+            rule.curvature(*widths, 0.0 if math.isnan(recent_loss) else recent_loss),
+        )
+
+    def merge(self, *others: "Learner", since: "Learner | None" = None) -> "Learner":
+        """Take in what other learners have learned, and return this learner.
+
+        If they all began as copies of one learner, pass that as `since`, so its rows count once.
+        """
+        active = [other for other in others if other._engine is not None]
+        for other in active:
+            if self.loss not in (None, other.loss) or other._settings != replace(
+                self._settings, columns=other._settings.columns, loss=other._settings.loss
+            ):
+                raise SettingsError("learners must have the same settings to merge")
+            if since is not None and min(self.rows, other.rows) < since.rows:
+                raise SettingsError("a learner has fewer rows than the one that it was copied from")
+        if not active:
+            return self
+        engine = self._engine = self._engine or self._new_engine(active[0]._ready.objective.loss)
+        self._model = self._single = None
+        with self._encoding:
+            places = [self._encoder.absorb(other._encoder.schema) for other in active]
+            dense, sparse = self._widths()
+        engine.rule.widen(dense, sparse)
+        parts = [(other._ready, *own) for other, own in zip(active, places, strict=True)]
+        engine.merge(
+            [(engine, np.arange(dense), np.arange(sparse)), *parts], since and since._engine
+        )
+        return self
+
+    def to_state(self) -> container.State:
+        with self._encoding:
+            encoder = self._encoder.to_state()
+        engine, loss = self._engine and self._engine.to_state(), self.loss and self.loss.to_state()
+        return {"settings": self.settings, "encoder": encoder, "loss": loss, "engine": engine}
+
+    @staticmethod
+    def from_state(state: container.State) -> "Learner":
+        learner = Learner.__new__(Learner)
+        learner._start(Settings.from_state(state["settings"]), Encoder.from_state(state["encoder"]))
+        if state["engine"] is not None:
+            learner._engine = learner._engine or learner._new_engine(Loss.from_state(state["loss"]))
+            learner._engine.restore(state["engine"])
+        return learner
+
+    def save(self, path: container.FilePath) -> None:
+        """Store everything, so that a loaded learner goes on as this one would, to the bit."""
+        container.write(path, "learner", self.to_state())
+
+    @staticmethod
+    def load(path: container.FilePath) -> "Learner":
+        return container.restore(path, {"learner": Learner.from_state})
+
+    def __getstate__(self) -> tuple[Settings, Encoder, Loss | None, container.State | None]:
+        """Unlike a file, a pickle carries the formula of a user's own loss."""
+        return self._settings, self._encoder, self.loss, self._engine and self._engine.to_state()
+
+    def __setstate__(
+        self, parts: tuple[Settings, Encoder, Loss | None, container.State | None]
+    ) -> None:
+        settings, encoder, loss, state = parts
+        self._start(settings, encoder)
+        if loss is not None and state is not None:
+            self._engine = self._engine or self._new_engine(loss)
+            self._engine.restore(state)
+
+    def __repr__(self) -> str:
+        return f"<Learner: {self.loss.name if self.loss else 'undecided'} loss, {self.rows:,} rows>"

@@ -1,0 +1,257 @@
+"""What a Learner needs of an update rule, and what the linear rules share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+
+from streamopt.data.block import Floats
+from streamopt.model.container import State
+from streamopt.model.curvature import Curvature
+from streamopt.model.fitted import Model
+from streamopt.model.losses import Loss
+from streamopt.online.rows import Flags, Places, Rows
+from streamopt.online.scaling import CENTRE, INVERSE, MEAN, Scaler
+from streamopt.online.vectors import aligned, enlarged
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Objective:
+    loss: Loss
+    l1: float = 0.0
+    l2: float = 0.0
+    intercept: bool = True
+
+
+@dataclass(frozen=True)
+class Part(Generic[R]):
+    """One of the rules to merge, where its features go, and its share of the new rows."""
+
+    rule: R
+    dense: Places
+    sparse: Places
+    share: float
+
+
+class Rule(Protocol):
+    """Weights, and how a row moves them. There is one output, or one per class beyond two."""
+
+    @property
+    def outputs(self) -> int: ...
+
+    def take_over(self, model: Model, dense: int) -> None:
+        """Start from a model that has so many dense features."""
+
+    def widen(self, dense: int, sparse: int) -> None:
+        """Make room for at least so many features."""
+
+    def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]:
+        """A kernel and its last arguments, which hold until the rule next changes shape.
+
+        `kernel(rows, scores, learned, *arguments)` scores each row and then learns it. It clears
+        `learned` for a row that it only scores, and returns how many rows it got through before
+        the weights diverged. A row with no target must leave the state as it was.
+        """
+
+    def parameters(self, dense: int, sparse: int) -> tuple[Floats, Floats]:
+        """Each output's coefficients and intercept, in the user's units."""
+
+    def fills(self, dense: int) -> Floats: ...
+
+    def curvature(self, dense: int, sparse: int, mean_loss: float) -> Curvature | None: ...
+
+    def flip(self) -> None:
+        """Swap the two classes."""
+
+    def add_class(self, place: int) -> None:
+        """Add an output for a third or later class, which starts out as unlikely."""
+
+    def merge(self, parts: Sequence[Part[Self]], since: Self | None) -> None:
+        """Become the merger of the parts, the first of which is this rule."""
+
+    def to_state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+
+class LinearRule(ABC):
+    """Holds `dense[output, ..., slot]` and `sparse[feature]`: a header, then each output's fields."""
+
+    header: ClassVar[int]
+    # The arrays that make up the state, besides the scaler and the sparse records.
+    stored: ClassVar[tuple[str, ...]]
+
+    def __init__(self, objective: Objective, scaler: Scaler, dense: Floats, fields: int) -> None:
+        self.objective, self.scaler, self.dense, self.fields = objective, scaler, dense, fields
+        self.sparse, self.sparse_width = aligned(0, self.header + fields), 0
+
+    @property
+    def outputs(self) -> int:
+        return len(self.dense)
+
+    @property
+    def records(self) -> Floats:
+        """A view of the sparse fields, by feature and output."""
+        fields = self.sparse[: self.sparse_width, self.header :]
+        return fields.reshape(self.sparse_width, self.outputs, self.fields)
+
+    def widen(self, dense: int, sparse: int) -> None:
+        if dense >= (old := self.scaler.slots):
+            self.scaler.widen(dense)
+            self.dense = enlarged(self.dense, *self.dense.shape[:-1], self.scaler.slots)
+            self._open_slots(old)
+        self.sparse_width = max(self.sparse_width, sparse)
+        if sparse > (room := len(self.sparse)):
+            self.sparse = enlarged(self.sparse, max(sparse, 2 * room), self.sparse.shape[1])
+
+    def parameters(self, dense: int, sparse: int) -> tuple[Floats, Floats]:
+        on_readings, on_sparse = self._weights()
+        coef, intercept = self.scaler.to_user_units(on_readings, min(dense, self.scaler.slots - 1))
+        return joined(coef, dense, on_sparse, sparse), intercept
+
+    def fills(self, dense: int) -> Floats:
+        return padded(self.scaler.table[MEAN, 1:], dense)
+
+    def to_state(self) -> State:
+        arrays = {name: getattr(self, name) for name in self.stored}
+        arrays |= {"scaler": self.scaler.table, "sparse": self.sparse[: self.sparse_width]}
+        return {name: array.copy() for name, array in arrays.items()}
+
+    def restore(self, state: State) -> None:
+        """Kernels trust the arrays' shapes, so they must be those that growth would give."""
+        self._set_outputs(np.zeros(len(state["dense"]), int))
+        self.widen(state["scaler"].shape[1] - 1, len(state["sparse"]))
+        arrays = {name: getattr(self, name) for name in self.stored}
+        for name, array in (arrays | {"scaler": self.scaler.table, "sparse": self.sparse}).items():
+            if state[name].shape != array.shape:
+                raise ValueError(f"the learner's {name} array has the wrong shape")
+            array[...] = state[name]
+
+    def _set_outputs(self, sources: Places) -> None:
+        """Make each output a copy of an old one."""
+        records = self.records[:, sources].reshape(self.sparse_width, len(sources) * self.fields)
+        self.sparse = enlarged(
+            np.hstack([self.sparse[: self.sparse_width, : self.header], records])
+        )
+        self.dense = enlarged(self.dense[sources])
+
+    def _insert_output(self, place: int) -> float:
+        """Add a copy of an output at `place`. Returns the factor for scores that were one output's.
+
+        The odds between two classes become a score for each: half each for softmax, whole against
+        the rest. The first class's is negative.
+        """
+        is_split = self.outputs == 1
+        self._set_outputs(
+            np.insert(np.zeros(2, int) if is_split else range(self.outputs), place, 0)
+        )
+        if not is_split:
+            return 1.0
+        factor = 0.5 if self.objective.loss.link == "logit" else 1.0
+        for output, sign in zip(np.delete(range(3), place), (-1, 1), strict=True):
+            self._multiply(output, sign * factor)
+        return factor
+
+    def _unlikely(self, intercepts: Floats, rows: float) -> float:
+        """The intercept of a class that so many rows have not shown."""
+        is_softmax = self.objective.loss.link == "logit"
+        return float(intercepts.max() - np.log1p(rows)) if is_softmax else -1.0
+
+    def flip(self) -> None:
+        self._multiply(0, -1.0)
+
+    def _inherit_scaler(self, model: Model, dense: int) -> Flags:
+        """Standardise as the model's rows suggest. Returns the columns that it knows no scale for."""
+        known, coef = model.curvature, np.atleast_2d(model.coef)
+        self._set_outputs(np.zeros(len(coef), int))
+        self.widen(dense, coef.shape[1] - dense)
+        fills = padded(model.schema.fills, dense)
+        mean = fills if known is None else known.centre[:dense]
+        scale = np.zeros(dense) if known is None else known.spread[:dense]
+        rows = 1.0 if known is None else max(rows_behind(model), 1)
+        unscaled = self.scaler.inherit(mean, scale, rows, coef[:, :dense].any(axis=0))
+        if model.schema.bare_widths is None and dense == model.schema.dense_width:
+            self.scaler.table[MEAN, 1 : dense + 1] = fills
+        return unscaled
+
+    def _describe(
+        self,
+        widths: tuple[int, int],
+        weight: float,
+        mean_loss: float,
+        dense: Floats,
+        sparse: Floats,
+    ) -> Curvature:
+        """A curvature with only a diagonal, from the precisions of each output's weights."""
+        inverse = self.scaler.table[INVERSE, 1:]
+        spread = np.divide(1, inverse, out=np.zeros(len(inverse)), where=inverse > 0)
+        diagonal = joined(dense[:, 1:] * spread**2, widths[0], sparse, widths[1])
+        none = np.zeros(0)
+        return Curvature(
+            weight,
+            mean_loss,
+            joined(self.scaler.table[CENTRE, 1:], widths[0], none, widths[1]),
+            joined(spread, widths[0], none, widths[1]),
+            np.hstack([diagonal, dense[:, :1]]),
+            np.zeros(0, np.int64),
+            dense[:, :1, None].copy(),
+        )
+
+    def _pool_scalers(self, parts: Sequence[Part[Any]]) -> list[tuple[Places, Scaler]]:
+        """Take the parts' pooled scaler. Returns each part's slots here, and its scaler on them."""
+        slots = [np.append(0, part.dense[: part.rule.scaler.slots - 1] + 1) for part in parts]
+        pairs = zip(parts, slots, strict=True)
+        scalers = [part.rule.scaler.rearranged(own, self.scaler.slots) for part, own in pairs]
+        self.scaler = Scaler.pooled(scalers)
+        return list(zip(slots, scalers, strict=True))
+
+    @abstractmethod
+    def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def _open_slots(self, first: int) -> None:
+        """Set up the dense slots from `first` on."""
+
+    @abstractmethod
+    def _weights(self) -> tuple[Floats, Floats]:
+        """Each output's weights on the readings and on the sparse features."""
+
+    @abstractmethod
+    def _multiply(self, output: int, factor: float) -> None:
+        """Scale an output's scores."""
+
+
+def rows_behind(model: Model) -> int:
+    """How many rows made a model, as far as it tells."""
+    if model.report is not None:
+        return model.report.rows
+    return 0 if model.curvature is None else round(model.curvature.weight)
+
+
+def padded(array: Floats, width: int) -> Floats:
+    """Cut or padded with zeros along the last axis."""
+    result = np.zeros((*array.shape[:-1], width))
+    result[..., : array.shape[-1]] = array[..., :width]
+    return result
+
+
+def joined(dense: Floats, dense_width: int, sparse: Floats, sparse_width: int) -> Floats:
+    return np.concatenate([padded(dense, dense_width), padded(sparse, sparse_width)], axis=-1)
+
+
+def moved(array: Floats, slots: Places, width: int) -> Floats:
+    """With each of the first entries of the last axis at its place among `width`."""
+    result = np.zeros((*array.shape[:-1], width))
+    result[..., slots] = array[..., : len(slots)]
+    return result
+
+
+def restated(weights: Floats, ratio: Floats, shift: Floats) -> Floats:
+    """Weights that give the same scores on new readings."""
+    result = weights * ratio
+    result[..., 0] += weights @ shift
+    return result

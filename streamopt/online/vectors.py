@@ -1,0 +1,176 @@
+"""Short vectors of floats that kernels keep in registers, and plain pointers to load them from.
+
+A row's work is a few dozen short loops. Left to the compiler, each would spend longer choosing
+between its vector and scalar forms than computing. Written with these types, each is a handful of
+instructions, and its sums run in one fixed order. LLVM splits a vector that the processor cannot
+hold, so the code runs anywhere.
+
+Vectors take `+ - * /`, `abs`, `min`, `max` and `math.sqrt`, with each other or with numbers.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from streamopt.compiled import helper
+from streamopt.data.block import Floats
+
+Vector = Any
+Pointer = Any
+
+WIDE = 8
+_DOUBLE = ir.DoubleType()
+_POINTER = types.CPointer(types.float64)
+_FUSABLE = ("contract",)
+
+
+def aligned(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    memory = np.zeros(size + WIDE)
+    start = -memory.ctypes.data // memory.itemsize % WIDE
+    return memory[start : start + size].reshape(shape)
+
+
+def enlarged(array: Floats, *shape: int) -> Floats:
+    """An aligned copy, padded with zeros to `shape` if one is given."""
+    larger = aligned(*(shape or array.shape))
+    larger[tuple(map(slice, array.shape))] = array
+    return larger
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.machine_type = ir.VectorType(_DOUBLE, width)
+        super().__init__(f"Vector{width}")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        super().__init__(manager, vector, vector.machine_type)
+
+
+def _shuffle(builder: Any, vector: Any, positions: list[int]) -> Any:
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(positions)), positions)
+    return builder.shuffle_vector(vector, vector, mask)
+
+
+def _operands(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """The arguments, with each number spread across a vector."""
+    result = signature.return_type
+
+    def spread(value: Any, kind: Any) -> Any:
+        number = context.cast(builder, value, kind, types.float64)
+        first = builder.insert_element(result.machine_type(None), number, ir.IntType(32)(0))
+        return _shuffle(builder, first, [0] * result.width)
+
+    pairs = zip(arguments, signature.args, strict=True)
+    return [value if kind == result else spread(value, kind) for value, kind in pairs]
+
+
+def _define(function: Callable[..., Any], arity: int, emit: Callable[..., Any]) -> None:
+    def one(a: Any) -> Any:
+        return a if isinstance(a, _VectorType) else None
+
+    def two(a: Any, b: Any) -> Any:
+        return one(a) or one(b)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit(builder, *_operands(context, builder, signature, arguments))
+
+    type_callable(function)(lambda _: one if arity == 1 else two)
+    pairs = [(_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)]
+    for kinds in pairs if arity == 2 else [(_VectorType,)]:
+        lower_builtin(function, *kinds)(lower)
+
+
+def _call(builder: Any, name: str, vector: Any) -> Any:
+    name = f"llvm.{name}.v{vector.type.count}f64"
+    kind = ir.FunctionType(vector.type, [vector.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [vector])
+
+
+def if_missing(vector: Vector, fill: Vector) -> Vector:
+    """`fill` wherever `vector` is NaN. For kernels only."""
+    raise NotImplementedError
+
+
+_define(operator.add, 2, lambda builder, a, b: builder.fadd(a, b, flags=_FUSABLE))
+_define(operator.sub, 2, lambda builder, a, b: builder.fsub(a, b, flags=_FUSABLE))
+_define(operator.mul, 2, lambda builder, a, b: builder.fmul(a, b, flags=_FUSABLE))
+_define(operator.truediv, 2, lambda builder, a, b: builder.fdiv(a, b))
+_define(operator.neg, 1, lambda builder, a: builder.fneg(a))
+_define(min, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
+_define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
+_define(abs, 1, lambda builder, a: _call(builder, "fabs", a))
+_define(math.sqrt, 1, lambda builder, a: _call(builder, "sqrt", a))
+_define(if_missing, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("==", a, a), a, b))
+
+
+def _loader(width: int) -> Callable[[Pointer, int], Vector]:
+    vector = _VectorType(width)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.gep(arguments[0], [arguments[1]])
+        return builder.load(builder.bitcast(first, vector.machine_type.as_pointer()), align=8)
+
+    return intrinsic(lambda _, start, at: (vector(_POINTER, types.intp), generate))  # type: ignore[no-any-return]
+
+
+load4, load8 = _loader(4), _loader(WIDE)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store(_: Any, start: Any, at: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        first = builder.gep(arguments[0], [arguments[1]])
+        builder.store(arguments[2], builder.bitcast(first, arguments[2].type.as_pointer()), align=8)
+
+    return types.void(_POINTER, types.intp, vector), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def zeros8(_: Any) -> Any:
+    vector = _VectorType(WIDE)
+    return vector(), lambda *_: vector.machine_type(None)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def total(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (sums,) = arguments
+        while (half := sums.type.count // 2) > 0:
+            halves = (list(range(half)), list(range(half, 2 * half)))
+            sums = builder.fadd(*(_shuffle(builder, sums, part) for part in halves))
+        return builder.extract_element(sums, ir.IntType(32)(0))
+
+    return types.float64(vector), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def pointer(_: Any, array: Any) -> Any:
+    """The start of a contiguous array that outlives the kernel's call."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return (types.CPointer(array.dtype)(array), generate) if array.layout == "C" else None
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def shifted(_: Any, start: Any, by: Any) -> Any:
+    return start(start, types.intp), lambda _, builder, __, parts: builder.gep(parts[0], parts[1:])
+
+
+@helper
+def clip(value: Vector, bound: Vector) -> Vector:
+    return max(min(value, bound), -bound)
