@@ -35,6 +35,20 @@ def generate(task, rows=1_000_000, width=100, correlated=True, seed=0):
     return X, (signal + rng.logistic(size=rows) > 0.5).astype(float)
 
 
+def bags_of_words(rows=100_000, width=50_000, seed=0):
+    """Indicators of about 35 words a row, with Zipf's frequencies, of which a tenth matter."""
+    from scipy import sparse
+
+    rng = np.random.default_rng(seed)
+    words = ((rng.zipf(1.2, rows * 50) - 1) % width).astype(np.int32)
+    starts = np.arange(rows + 1, dtype=np.int32) * 50
+    X = sparse.csr_matrix((np.ones(len(words)), words, starts), shape=(rows, width))
+    X.sum_duplicates()
+    X.data[:] = 1
+    score = X @ (rng.standard_normal(width) * (rng.random(width) < 0.1)) + rng.logistic(size=rows)
+    return X, (score > np.median(score)).astype(float)
+
+
 def flights_one_hot():
     """Six numeric columns as they are and four one-hot, as a CSR matrix, and `delayed`."""
     import pandas as pd

@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, which keeps `import streamopt` and `--help` quick.
 _EXPORTS = {
+    "batch.cluster": "connect",
     "data": "Columns Files Format",
     "errors": "ClusterError ConvergenceWarning InputError SettingsError StreamoptError",
     "fitting": "fit",

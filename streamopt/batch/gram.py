@@ -71,7 +71,7 @@ def _scaled_dense(
     """Some chosen rows at a time: their shifted dense head and a 1, times their scales."""
     dense = operands.block.dense
     width = min(len(head), dense.shape[1])
-    step = max(_BUFFER_VALUES // (width + 1), 256)
+    step = max(_BUFFER_VALUES // (width + 1), min(4 * width, 2048))
     buffer = np.empty((min(step, len(chosen)), width + 1))
     for start in range(0, len(chosen), step):
         rows, scale = chosen[start : start + step], scales[start : start + step]

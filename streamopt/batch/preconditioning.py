@@ -41,6 +41,8 @@ def is_whole(rows: RowSet, outputs: int) -> bool:
 def choose_plan(objective: Objective) -> Plan:
     rows, coordinates = objective.rows, objective.coordinates
     size, dense = head_size(rows, coordinates.outputs), coordinates.dense
+    if objective.goal.has_kinks and not is_whole(rows, coordinates.outputs):
+        return Plan(np.arange(0))  # A solver that keeps to a face can use only the diagonal.
     if size <= dense or size == coordinates.width:
         return Plan(np.arange(size), joint=is_whole(rows, coordinates.outputs))
     frequent = np.sort(np.argsort(-rows.sum(count_entries), kind="stable")[: size - dense])
@@ -61,7 +63,7 @@ def estimate(objective: Objective, x: Floats, plan: Plan, known: Evaluation | No
     `known` is an evaluation at `x` with its diagonal, if there is one.
     """
     wanted = rows_for_hessian(objective)
-    if objective.rows.count <= 2 * wanted:
+    if objective.rows.count <= 2 * wanted or not len(plan.head):
         return objective.evaluate(x, diagonal=True, plan=plan)
     known = known or objective.evaluate(x, diagonal=True)
     assert known.squares is not None

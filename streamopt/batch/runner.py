@@ -73,6 +73,9 @@ class Runner:
         self.log.iterations += result.iterations
         if result.reason is Reason.INTERRUPTED:
             raise KeyboardInterrupt
+        if result.reason is Reason.MAX_ITERATIONS:  # The solver knew only its part of the budget.
+            message = f"the budget of {self.log.iterations:,} iterations ran out"
+            return replace(result, message=message)
         return result
 
     def note(
@@ -92,6 +95,8 @@ class Runner:
         assert x is not None
         if self.watcher is not None:
             self.watcher(iterate)
+        if iterate.iteration == 0:  # A new run may have another objective.
+            self.log.best = iterate.value, lambda: describe(x)
         if iterate.iteration == 0 and history and history[-1].objective == iterate.value:
             return False  # A run goes on from where the last one paused.
         return self.note(iterate.value, iterate.gradient_norm or 0.0, lambda: describe(x))

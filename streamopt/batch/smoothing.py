@@ -1,7 +1,7 @@
 """Losses that are straight almost everywhere: the hinge, and Huber's with a narrow middle.
 
-Both are solved as a series of problems whose quadratic part narrows, each starting from the last.
-The hinge's series ends when a duality gap proves that the true objective is near its optimum.
+Both are solved as a series of smooth problems whose quadratic part narrows. For the hinge this is
+the method of multipliers, which ends when a duality gap shows that the true objective is reached.
 """
 
 from collections.abc import Callable
@@ -10,71 +10,74 @@ from dataclasses import replace
 import numpy as np
 
 from streamopt.batch.auto import Solved
+from streamopt.batch.multipliers import Stage, shortfalls
 from streamopt.batch.objective import Objective
-from streamopt.batch.operands import Operands, Point
+from streamopt.batch.rowset import View
+from streamopt.batch.shards import Shard
 from streamopt.data.block import Floats
-from streamopt.model.formulas import HINGE, pointwise_terms
-from streamopt.model.losses import Loss
 from streamopt.optimize import Reason
 
 # Called with the smooth objective, a start, a tolerance and the share of rows that are curved.
-Stage = Callable[[Objective, Floats, float, float], Solved]
+Solve = Callable[[Objective, Floats, float, float], Solved]
 
-HINGE_TOLERANCE = 1e-7
-_NARROWING = 4
-_NARROWEST = 1e-12
+FIRST_HINGE_WIDTH = 2.0
+_MOST_STAGES = 100
 
 
 def with_width(objective: Objective, width: float) -> Objective:
     return objective.with_loss(replace(objective.goal.loss, width=width))
 
 
-def minimise(objective: Objective, x: Floats, stage: Stage, tol: float, width: float) -> Solved:
-    """Start at `width`, and narrow it to the loss's own."""
-    loss, previous, curved = objective.goal.loss, None, 1.0
-    while True:
-        is_last = width <= loss.width
-        smooth = with_width(objective, max(width, loss.width))
-        result, found = stage(smooth, x, tol if is_last else min(1e-4, max(tol, 1e-9)), curved)
-        if is_last:
-            return result, found
-        point = objective.coordinates.point(result.x)
-        excess, gap, curved = objective.rows.sum(_compare, loss, width, point) / objective.weight
-        value = result.value + excess
+def minimise_huber(objective: Objective, x: Floats, solve: Solve, tol: float) -> Solved:
+    """Start wide enough that a fair share of the rows is curved."""
+    own, found = objective.goal.loss.width, objective.evaluate(x, diagonal=True)
+    assert found.mean_curvature is not None
+    width = found.value / own if found.mean_curvature[0] < 0.1 else own
+    while own < width < np.inf:
+        result, curvature = solve(with_width(objective, width), x, 1e-6, 1.0)
         if not (result.converged or result.reason is Reason.STALLED):
-            return replace(result, value=value), found
-        if loss.kind == HINGE and result.converged and gap <= tol * value:
-            message = f"the duality gap fell to {gap:.3g}"
-            return replace(result, value=value, reason=Reason.CONVERGED, message=message), found
-        if width < _NARROWEST:
-            message = f"the duality gap would not fall below {gap:.3g}"
-            return replace(result, value=value, reason=Reason.STALLED, message=message), found
-        narrower = max(width / _NARROWING, loss.width)
-        x = result.x
-        if previous is not None and not objective.goal.has_kinks:
-            # While the same rows stay curved, the optimum moves in a straight line with the width.
-            x = x + (x - previous[1]) * (narrower - width) / (width - previous[0])
-        previous, curved, width = (width, result.x), curved * narrower / width, narrower
+            return replace(result, value=_whole_value(objective, result.x)), curvature
+        x, width = result.x, width / 4
+    return solve(objective, x, tol, 1.0)
 
 
-def starting_width(objective: Objective, x: Floats) -> float:
-    """Wide enough that a fair share of the rows is curved at `x`."""
-    loss = objective.goal.loss
-    if loss.kind == HINGE:
-        return 2.0
-    point = objective.coordinates.point(x)
-    _, _, curved = objective.rows.sum(_compare, loss, loss.width, point) / objective.weight
-    typical_error = objective.value(x) / loss.width if curved < 0.1 else 0.0
-    return max(loss.width, typical_error)
+def minimise_hinge(
+    objective: Objective, x: Floats, solve: Solve, tol: float, narrowing: float
+) -> Solved:
+    """Narrower stages gain more each, but are harder for a solver that lacks the Hessian."""
+    width, curved, stage_tol = FIRST_HINGE_WIDTH, 1.0, 1e-4
+    stages: tuple[Stage, ...] = ()
+    for _ in range(_MOST_STAGES):
+        shifted = objective.rows.seen_as(stages=stages, width=width)
+        result, found = solve(
+            replace(with_width(objective, width), rows=shifted), x, stage_tol, curved
+        )
+        x, (coef, intercept) = result.x, objective.to_user(result.x)
+        stages += (Stage(coef[0], float(intercept[0]), width),)
+        objective.rows.tally.passes += 2
+        sums = objective.rows.data.sum(_certify, objective.rows.seen_as(stages=stages).view)
+        loss, gap, curved = sums / objective.weight
+        result = replace(result, value=loss + objective.goal.penalty(coef))
+        if not (result.converged or result.reason is Reason.STALLED):
+            return result, found
+        if result.converged and gap <= tol * result.value and stage_tol <= tol:
+            return replace(result, message=f"the duality gap fell to {gap:.3g}"), found
+        # A stage need only be well within the gap that it will leave.
+        stage_tol = min(stage_tol, max(gap / (result.value or 1) / 500, tol / 100))
+        width = max(width / narrowing, 1e-10)
+    message = f"the duality gap would not fall below {gap:.3g}"
+    return replace(result, reason=Reason.STALLED, message=message), found
 
 
-def _compare(operands: Operands, loss: Loss, width: float, point: Point) -> Floats:
-    """Sums of: the true loss less the smooth one; the hinge's duality gap; and curved rows."""
-    block = operands.block
-    z = operands.predictions(point)[0] + (0 if block.offset is None else block.offset)
-    smooth, slopes, curvatures = pointwise_terms(
-        loss.code._replace(width=width), operands.target, z
-    )
-    excess = loss.row_losses(operands.target, z) - smooth
-    terms = np.array([excess, excess - width * slopes**2 / 2, curvatures > 0])
-    return np.asarray(terms.sum(axis=1) if block.weights is None else terms @ block.weights)
+def _whole_value(objective: Objective, x: Floats) -> float:
+    return objective.value(x) + objective.goal.l1 * float(np.abs(objective.to_user(x)[0]).sum())
+
+
+def _certify(shard: Shard, view: View) -> Floats:
+    """Sums, at the last stage, of the hinge loss, of the duality gap and of the curved rows."""
+    block, last = view.derive(shard), view.stages[-1]
+    multipliers = view.multipliers(shard, block)
+    shortfall = shortfalls(block, view.hypothesis.raw_predictions(block, last.coef, last.intercept))
+    losses = np.maximum(shortfall, 0)
+    terms = [losses, losses - multipliers * shortfall, (multipliers > 0) & (multipliers < 1)]
+    return np.array([np.sum(t if block.weights is None else t * block.weights) for t in terms])

@@ -1,5 +1,6 @@
 """Running a named solver on the objective, with whatever curvature that solver needs."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 
@@ -7,8 +8,11 @@ import numpy as np
 
 from streamopt.batch import auto, smoothing
 from streamopt.batch.objective import Goal, Objective
+from streamopt.batch.preconditioning import is_whole
+from streamopt.batch.rowset import RowSet
 from streamopt.batch.runner import Runner
 from streamopt.batch.start import Start
+from streamopt.blas import SERIAL_BLAS
 from streamopt.data.block import Floats
 from streamopt.errors import SettingsError
 from streamopt.model.formulas import HINGE, HUBER, LOGISTIC, SQUARED, ZERO_ONE
@@ -27,23 +31,31 @@ def check_pairing(solver: Solver, goal: Goal, size: int | None = None) -> None:
             f"solver {solver.name!r} needs a gradient, and the zero-one loss has none: "
             "use nelder-mead"
         )
-    if loss.kind == HINGE and not isinstance(solver, _SECOND_ORDER | NelderMead):
+    if loss.kind == HINGE and not isinstance(solver, BFGS | LBFGS | Newton | NelderMead):
         raise SettingsError(
             f"solver {solver.name!r} cannot reach the optimum of the hinge loss, which is not "
-            "smooth: use auto, bfgs, lbfgs, newton or newton-cg"
+            "smooth: use auto, bfgs, lbfgs or newton"
         )
     if getattr(solver, "step", None) == "1/L" and loss.kind not in _HIGHEST_CURVATURE:
         raise SettingsError(f"step '1/L' needs a bound on curvature, and {loss.name} has none")
     check_supported(solver, l1=goal.l1 > 0, bounds=goal.bounds is not None, size=size)
 
 
+def quiet_blas(rows: RowSet) -> AbstractContextManager[None]:
+    """After even a small factorisation, BLAS's threads spin on the cores that passes need."""
+    import scipy.linalg  # noqa: F401  # Only libraries that are already loaded can be held.
+
+    return SERIAL_BLAS if len(rows.data.shard_rows) > 1 else nullcontext()
+
+
 def minimise(start: Start, solver: Solver | None, runner: Runner) -> auto.Solved:
     objective, kind = start.objective, start.objective.goal.loss.kind
-    tol = runner.tol
+    tol, has_hessian = runner.tol, is_whole(objective.rows, objective.coordinates.outputs)
     if tol is None:
         is_tight = solver is None or isinstance(solver, Newton)
         tol = auto.default_tolerance(objective) if is_tight else 1e-14
-        tol = smoothing.HINGE_TOLERANCE if kind == HINGE else tol
+        if kind == HINGE:  # Without the whole Hessian, each further digit costs many passes.
+            tol = 1e-7 if has_hessian else 3e-5
 
     def stage(smooth: Objective, x: Floats, tol: float, curved: float) -> auto.Solved:
         if solver is None and curved < 1 and auto.suits_newton(smooth, curved):
@@ -52,12 +64,12 @@ def minimise(start: Start, solver: Solver | None, runner: Runner) -> auto.Solved
             return auto.minimise(smooth, x, runner, tol, start.guess if x is start.x else None)
         return _run_named(smooth, x, solver, runner, tol)
 
-    if kind not in (HINGE, HUBER) or not isinstance(solver, _SECOND_ORDER):
-        return stage(objective, start.x, tol, 1.0)
-    if kind == HUBER and start.guess is not None:  # The sample has done the narrowing.
-        return stage(objective, start.x, tol, 1.0)
-    width = smoothing.starting_width(objective, start.x)
-    return smoothing.minimise(objective, start.x, stage, tol, width)
+    if kind == HINGE and isinstance(solver, _SECOND_ORDER):
+        return smoothing.minimise_hinge(objective, start.x, stage, tol, 4 if has_hessian else 1.5)
+    # With a guess, the sample has done the narrowing.
+    if kind == HUBER and isinstance(solver, _SECOND_ORDER) and start.guess is None:
+        return smoothing.minimise_huber(objective, start.x, stage, tol)
+    return stage(objective, start.x, tol, 1.0)
 
 
 def _run_named(
@@ -66,7 +78,15 @@ def _run_named(
     if isinstance(solver, Newton):
         return auto.newton(objective, x, runner, tol)
     problem = replace(objective.problem(), lipschitz=cache(partial(_lipschitz, objective)))
-    return runner.run(problem, x, solver, tol), None
+    if solver != NelderMead() or objective.goal.loss.kind != ZERO_ONE:
+        return runner.run(problem, x, solver, tol), None
+    # The 0/1 loss is a staircase: a simplex of any one size can sit on a single plateau.
+    for size in (30, 3, 0.3):
+        result = runner.run(problem, x, NelderMead(size * (float(np.linalg.norm(x)) or 1)), tol)
+        if not result.converged:
+            break
+        x = result.x
+    return result, None
 
 
 def _lipschitz(objective: Objective) -> float:

@@ -12,7 +12,7 @@ from tests.batch.reference import loss_for, objective, objective_of, problem
 
 pytestmark = pytest.mark.filterwarnings("error::streamopt.errors.ConvergenceWarning")
 
-SOLVERS = "gd momentum bold-driver cg bfgs lbfgs newton newton-cg exact nelder-mead".split()
+SOLVERS = ["gd", "momentum", "bold-driver", "cg", "bfgs", "lbfgs", "newton", "newton-cg", "exact", "nelder-mead"]
 PENALTIES = {
     "none": {"l2": 0},
     "l2": {"l2": 0.1},
