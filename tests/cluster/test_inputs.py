@@ -187,3 +187,35 @@ def test_arrays_from_a_shuffle_that_has_no_fixed_order_are_refused():
     matrix, target = columns_of(frame)
     with pytest.raises(InputError, match="separate shuffles"), open_dataset(matrix.values, target):
         pass
+
+
+@pytest.mark.parametrize("name", ["part-*.csv", "part-?.csv.gz", "*.parquet", "URL"])
+def test_workers_read_files_themselves(name, where, tmp_path):
+    for part in range(3):
+        rows = FRAME.iloc[part * 200 : (part + 1) * 200]
+        rows.to_parquet(tmp_path / f"{part}.parquet")
+        for suffix in ("csv", "csv.gz"):
+            rows.to_csv(tmp_path / f"part-{part}.{suffix}", index=False)
+    source = f"file://{tmp_path}/*.parquet" if name == "URL" else tmp_path / name
+    with open_dataset(source, "y", client=where) as data:
+        np.testing.assert_allclose(np.vstack(data.gather(features)), X)
+        np.testing.assert_allclose(data.sum(moments), X.T @ y)
+
+
+def test_one_compressed_file_becomes_several_shards(where, tmp_path):
+    big, target = make_data(rows=70_000)
+    target[::7] = np.nan
+    pd.DataFrame(big.round(1)).add_prefix("x").assign(y=target).to_csv(
+        tmp_path / "big.csv.gz", index=False, compression={"method": "gzip", "compresslevel": 1}
+    )
+    with open_dataset(tmp_path / "big.csv.gz", "y", client=where) as data:
+        assert (len(data.shard_rows), data.rows_left_out) == (4, len(target[::7]))
+        np.testing.assert_allclose(data.sum(moments), big.round(1).T @ np.nan_to_num(target))
+
+
+def test_a_bad_file_is_named_from_a_worker(client, tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n" + "1,0\n2,1\n" * 20)
+    (tmp_path / "b.csv").write_text("x,y\n1,0\n2,1,7\n")
+    with pytest.raises(InputError, match=r"b\.csv, line 3"), open_dataset(tmp_path, "y"):
+        pass
+    eventually(lambda: not leftovers(client))

@@ -16,7 +16,8 @@ from streamopt.batch.shards.encoding import Surveyor, encode
 from streamopt.batch.shards.parts import Source, Stored, look_at, store, table_size
 from streamopt.batch.shards.shard import Cut, Shard, plan_cuts, size_of
 from streamopt.batch.shards.site import Chunk, LocalSite, Site, Task
-from streamopt.data import Columns, Schema, Survey, Table, as_table
+from streamopt.data import Block, Columns, Files, Schema, Survey, Table, as_files, as_table
+from streamopt.errors import SettingsError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,7 +50,9 @@ def open_dataset(
     surveyor = Surveyor(columns, classify, schema, known)
     client = choose_client(client)
     with closing(LocalSite() if client is None else _remote_site(client)) as site:
-        if is_collection(X):
+        if files := as_files(X):
+            yield _load(site, _file_sources(site, files, vectors, surveyor), surveyor, False)
+        elif is_collection(X):
             sources, are_views = collection_sources(site, X, vectors, columns)
             yield _load(site, sources, surveyor, are_views)
         else:
@@ -78,6 +81,16 @@ def _agreed(
     return replace(columns, **names) if names else columns, vectors
 
 
+def _file_sources(
+    site: Site, files: Files, vectors: dict[str, Any], surveyor: Surveyor
+) -> list[Source]:
+    for role, given in vectors.items():
+        if given is not None and not isinstance(given, str):
+            raise SettingsError(f"with files, {role} must be the name of a column")
+    pieces = files.pieces(surveyor.columns, surveyor.schema)
+    return store(site, [Source(piece.read, ()) for piece in pieces])
+
+
 def _computed(vector: Any, client: Client | None) -> Any:
     return vector.compute(scheduler=client or "threads") if is_collection(vector) else vector
 
@@ -96,22 +109,45 @@ def _load_table(site: LocalSite, table: Table, surveyor: Surveyor) -> Dataset:
     return Dataset.describe(site, found)
 
 
-def _load(site: Site, sources: list[Source], surveyor: Surveyor, are_views: bool) -> Dataset:
-    looks = look_at(site, sources, partial(_survey_and_size, surveyor)) if sources else []
+def _load(site: Site, tables: list[Source], surveyor: Surveyor, are_views: bool) -> Dataset:
+    """Views are encoded afresh wherever they are needed; other blocks take their tables' place."""
+    looks = look_at(site, tables, partial(_survey_and_size, surveyor)) if tables else []
     found = surveyor.merge([survey for survey, _ in looks])
-    filled = [number for number, (survey, _) in enumerate(looks) if survey.rows]
-    sources[:] = [
-        Source(partial(encode, found, sources[n].make), sources[n].inputs) for n in filled
-    ]
-    sizes = [looks[number][1] for number in filled]
-    if not are_views:
+    rows, sizes = [survey.rows for survey, _ in looks], [size for _, size in looks]
+    if found.schema.bare_widths is None:
+        tables[:] = _split(tables, plan_cuts(rows, sizes))
+    else:
+        tables[:] = [table for table, count in zip(tables, rows, strict=True) if count]
+    blocks = [Source(partial(encode, found, table.make), table.inputs) for table in tables]
+    tables.clear()
+    if are_views and found.schema.bare_widths:
+        shapes = [shape for shape in zip(rows, sizes, strict=True) if shape[0]]
+    else:
         site.hold([])
-        sources = store(site, sources)
-        site.release_all_but([handle for source in sources for handle in source.inputs])
-        sizes = look_at(site, sources, size_of)
-    cuts = plan_cuts([looks[number][0].rows for number in filled], sizes)
-    site.hold(_chunks(sources, cuts, sizes))
+        blocks = store(site, blocks)
+        site.release_all_but([handle for block in blocks for handle in block.inputs])
+        shapes = look_at(site, blocks, _shape)
+    rows, sizes = map(list, zip(*shapes, strict=True))
+    site.hold(_chunks(blocks, plan_cuts(rows, sizes), sizes))
     return Dataset.describe(site, found)
+
+
+def _split(tables: list[Source], cuts: list[Cut]) -> list[Source]:
+    """A compressed file is one table, but its rows can still be encoded and placed apart."""
+    return [
+        Source(partial(_some_rows, slice(*rows), table.make), table.inputs)
+        for table, cut in zip(tables, cuts, strict=True)
+        for rows in pairwise(cut.bounds)
+    ]
+
+
+def _some_rows(rows: slice, make_table: Task, *inputs: Any) -> Table:
+    table: Table = make_table(*inputs)
+    return table.labelled().take(rows)
+
+
+def _shape(block: Block) -> tuple[int, int]:
+    return block.rows, size_of(block)
 
 
 def _sent(data: Dataset, site: Site) -> Dataset:
