@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="AREA[.CASE]")
     modules = pkgutil.iter_modules(benchmarks.__path__)
     names = parser.parse_args().names or [m.name for m in modules if m.name != "__main__"]
-    print("| case | streamopt | peer | peer's figure | ratio | remark |", "|---" * 6 + "|", sep="\n")
+    print("| case | streamopt | peer | peer's figure | ratio | remark |\n" + "|---" * 6 + "|")
     for name in names:
         area, _, wanted = name.partition(".")
         module = import_module(f"benchmarks.{area}")

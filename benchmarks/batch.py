@@ -136,7 +136,7 @@ def spark():
                 lazy = client.persist([da.from_array(X, (rows, -1)), da.from_array(y, rows)])
                 wait(lazy)
 
-            def mllib(tol, frame=frame, l2=1 / len(y)):
+            def mllib(tol, frame=frame, l2=1 / X.shape[0]):
                 peer = LogisticRegression(regParam=l2, standardization=False, tol=tol).fit(frame)
                 return peer.coefficients.toArray(), peer.intercept
 

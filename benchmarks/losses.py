@@ -133,7 +133,7 @@ def svm():
     }.items():
         l2 = max(1e-4, 1 / len(y))
         peers = {
-            "liblinear": lambda tol, c=1 / l2 / len(y): LinearSVC(C=c, tol=100 * tol, **options)
+            "liblinear": lambda tol, c=1 / l2 / X.shape[0]: LinearSVC(C=c, tol=100 * tol, **options)
         }
         yield contest(
             f"linear SVM, {case}", X, y, peers, "hinge", l2, their_gap=1e-4, intercept=False

@@ -22,7 +22,7 @@ from streamopt.batch.shards import open_dataset
 from streamopt.batch.solving import quiet_blas
 from streamopt.batch.training import Fitted, Training
 from streamopt.data import Columns
-from streamopt.epochs import Epochs
+from streamopt.epochs import EpochSolver
 from streamopt.errors import ConvergenceWarning, SettingsError
 from streamopt.model import Hypothesis, Linear, Loss, Model, as_classes, container, get_loss
 from streamopt.model.network import Network
@@ -90,15 +90,20 @@ def fit(
     if method == "exact" and (init or replace(rules, callback=None) != Stopping()):
         raise SettingsError("solver 'exact' does not iterate, so it takes no init or stopping rule")
     request = Request(
-        *(get_loss(loss) if loss is not None else init and init.loss, l1, l2, intercept, bounds),
-        *(class_weights, "sgd" if isinstance(method, Epochs) else method, rules, standard_errors),
+        *(get_loss(loss) if loss else init.loss if init else None, l1, l2, intercept, bounds),
+        *(
+            class_weights,
+            "sgd" if isinstance(method, EpochSolver) else method,
+            rules,
+            standard_errors,
+        ),
     )
     hypothesis = hypothesis or (init.hypothesis if init else Linear())
     if not isinstance(hypothesis, Hypothesis):
         raise SettingsError(f"hypothesis must be a Polynomial or a Network, not {hypothesis!r}")
     if isinstance(hypothesis, Network):
         network.check_request(request)
-    classify = request.loss and request.loss.classifies
+    classify = request.loss.classifies if request.loss else None
     vectors = {"weights": weights, "offset": offset}
     with open_dataset(X, y, **vectors, columns=columns, client=client, classify=classify) as data:
         classes = len(data.classes or ())
@@ -106,7 +111,7 @@ def fit(
         features = hypothesis if isinstance(hypothesis, Linear) else Linear()
         rows = RowSet(data, View(features, class_factors=request.class_factors(data)))
         runner = Runner(rules, tol, rows.tally, started)
-        epochs = method if isinstance(method, Epochs) else None
+        epochs = method if isinstance(method, EpochSolver) else None
         with quiet_blas(rows):
             model = _Job(request, hypothesis, rows, runner, epochs, checkpoint).run(init)
     assert model.report is not None
@@ -118,7 +123,7 @@ def fit(
 
 def _method(
     solver: str | Solver, step: Step, momentum: float | None, batch: int | None, seed: int | None
-) -> Solver | Epochs | Literal["auto", "exact"]:
+) -> Solver | EpochSolver | Literal["auto", "exact"]:
     options = {"step": step, "momentum": momentum, "batch_size": batch, "seed": seed}
     takes = {"auto": (), "exact": (), "sgd": ("step", "batch_size", "seed")}
     if isinstance(solver, str) and solver not in (*takes, *SOLVERS):
@@ -128,7 +133,7 @@ def _method(
         if value is not None and option not in takes.get(name, ("step", "momentum")):
             raise SettingsError(f"solver {name!r} takes no {option}")
     if solver == "sgd":
-        return Epochs(step, batch, seed)
+        return EpochSolver(step, batch, seed)
     if solver in ("auto", "exact"):
         return "auto" if solver == "auto" else "exact"
     return get_solver(solver, step=step, momentum=momentum)
@@ -143,7 +148,7 @@ class _Job:
         hypothesis: Hypothesis,
         rows: RowSet,
         runner: Runner,
-        epochs: Epochs | None,
+        epochs: EpochSolver | None,
         folder: container.FilePath | None,
     ) -> None:
         self.request, self.rows, self.epochs = request, rows, epochs
@@ -157,7 +162,7 @@ class _Job:
     def run(self, init: Model | None) -> Model:
         resumed = self.checkpoint and self.checkpoint.load()
         init, log = resumed or init, self.runner.log
-        start = init and starting_parameters(init, self._model(self._zeros()))
+        start = starting_parameters(init, self._model(self._zeros())) if init else None
         path: Path = ()
         try:
             if self.request.tuned:

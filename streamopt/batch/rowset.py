@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import numpy as np
 
@@ -41,12 +41,16 @@ class View:
     stages: tuple[Stage, ...] = ()
     width: float = 0.0
 
-    def operands(self, shard: Shard) -> Iterable[Operands]:
+    def unexpanded(self, shard: Shard) -> Operands:
         slot = "sample" if self.sample_rates else self.part
         view, operands = shard.scratch.get(slot, (None, None))
         if view != self:
             operands = Operands(self._shifted(shard, self.derive(shard)), shard.index)
             shard.scratch[slot] = self, operands
+        return cast(Operands, operands)
+
+    def operands(self, shard: Shard) -> Iterable[Operands]:
+        operands = self.unexpanded(shard)
         if type(self.hypothesis) is Linear:
             return (operands,)
         return (Operands(part, shard.index) for part in self.hypothesis.expand(operands.block))

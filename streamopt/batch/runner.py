@@ -52,6 +52,16 @@ class Runner:
         """Whether a run ended at the `pause_after` that it was given, with budget to go on."""
         return result.reason is Reason.MAX_ITERATIONS and self._iterations_left() != 0
 
+    def rules(self, tol: float, pause_after: int | None = None) -> Stopping:
+        limits = [limit for limit in (self._iterations_left(), pause_after) if limit is not None]
+        return replace(
+            self.stopping,
+            tol=tol,
+            max_iterations=min(limits, default=None),
+            callback=None if self.describe is None else self._record,
+            keep_x=False,
+        )
+
     def run(
         self,
         problem: Problem,
@@ -61,14 +71,7 @@ class Runner:
         evaluated: tuple[float, Floats] | None = None,
         pause_after: int | None = None,
     ) -> Result:
-        limits = [limit for limit in (self._iterations_left(), pause_after) if limit is not None]
-        stopping = replace(
-            self.stopping,
-            tol=tol,
-            max_iterations=min(limits, default=None),
-            callback=None if self.describe is None else self._record,
-            keep_x=False,
-        )
+        stopping = self.rules(tol, pause_after)
         result = solve(problem, x, solver, stopping, evaluated=evaluated, started=self.started)
         self.log.iterations += result.iterations
         if result.reason is Reason.INTERRUPTED:

@@ -8,11 +8,12 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 
 import streamopt as so
+import streamopt.optimize
 from tests.batch.reference import loss_for, objective, objective_of, problem
 
 pytestmark = pytest.mark.filterwarnings("error::streamopt.errors.ConvergenceWarning")
 
-SOLVERS = ["gd", "momentum", "bold-driver", "cg", "bfgs", "lbfgs", "newton", "newton-cg", "exact", "nelder-mead"]
+SOLVERS = [*so.optimize.SOLVERS, "exact"]
 PENALTIES = {
     "none": {"l2": 0},
     "l2": {"l2": 0.1},
@@ -183,7 +184,7 @@ def hard_tall_problems():
     yield "overflow off the sample", outlier, problem("poisson", 60_000, 6)[1], {"loss": "poisson"}
 
 
-@pytest.mark.parametrize("case", hard_tall_problems(), ids=lambda case: case[0])
+@pytest.mark.parametrize("case", list(hard_tall_problems()), ids=lambda case: case[0])
 def test_a_misleading_sample_costs_only_a_few_passes(case):
     _, X, y, options = case
     model = so.fit(X, y, **options)
