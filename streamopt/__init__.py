@@ -8,12 +8,13 @@ __version__ = "0.1.0"
 # Names load on first use, which keeps `import streamopt` and `--help` quick.
 _EXPORTS = {
     "batch.cluster": "connect",
+    "compare": "compare plot_paths",
     "data": "Columns Files Format",
     "errors": "ClusterError ConvergenceWarning InputError SettingsError StreamoptError",
     "fitting": "fit",
     "minimizing": "ShardSum check_gradient minimize",
     "model": "Model Network Polynomial custom_loss huber load",
-    "online": "Learner",
+    "online": "Adagrad Adam DivergenceError Ftrl Learner Momentum Sgd",
     "optimize": "Constraint LBFGS Stopping",
     "scoring": "evaluate write_predictions",
     "stream": "Kafka consume",

@@ -11,6 +11,7 @@ import typer
 
 from streamopt import __version__
 from streamopt.cli import display
+from streamopt.cli.compare import compare
 from streamopt.cli.evaluate import evaluate
 from streamopt.cli.fit import fit
 from streamopt.cli.inspect import inspect
@@ -90,5 +91,5 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-for _command in (fit, predict, evaluate, inspect):
+for _command in (fit, predict, evaluate, inspect, compare):
     _register(_command)

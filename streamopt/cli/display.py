@@ -3,7 +3,9 @@
 import json
 import logging
 import math
+import shutil
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +15,10 @@ from typing import Any
 def say(line: str) -> None:
     """A line of the result."""
     print(_safe(line))
+
+
+def say_wrapped(paragraph: str) -> None:
+    print(textwrap.fill(_safe(paragraph), min(shutil.get_terminal_size().columns, 100)))
 
 
 def note(line: str) -> None:

@@ -56,7 +56,7 @@ class ColumnOptions:
     def columns(self, target: str | None = None) -> "Columns":
         from streamopt.data import Columns
 
-        return Columns(target=target, **_given(self))
+        return Columns(target=target, **given(self))
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class FormatOptions:
         return Format(**self._settings())
 
     def _settings(self) -> dict[str, Any]:
-        settings = _given(self)
+        settings = given(self)
         if self.names is not None:
             settings["names"] = tuple(self.names.split(","))
         if self.separator == r"\t":
@@ -106,7 +106,7 @@ class FileOptions(FormatOptions):
 
 
 @dataclass(frozen=True)
-class ModelOptions:
+class LossOptions:
     loss: Annotated[
         str | None,
         option("L", "squared, logistic, hinge, poisson, huber or zero-one. Default: by target."),
@@ -114,6 +114,19 @@ class ModelOptions:
     huber_delta: Annotated[
         float | None, option("X", "The error at which Huber's loss turns linear. Default: 1.")
     ] = None
+
+    def chosen_loss(self) -> "str | Loss | None":
+        if self.huber_delta is None:
+            return self.loss
+        if self.loss != "huber":
+            raise SettingsError("--huber-delta needs --loss huber")
+        from streamopt.model import huber
+
+        return huber(self.huber_delta)
+
+
+@dataclass(frozen=True)
+class ModelOptions(LossOptions):
     no_intercept: Annotated[bool, Option("--no-intercept", help="Fit no intercept.")] = False
     polynomial: Annotated[
         int | None, option("DEGREE", "Add powers and products of the numeric columns.")
@@ -126,15 +139,6 @@ class ModelOptions:
     @property
     def intercept(self) -> bool:
         return not self.no_intercept
-
-    def chosen_loss(self) -> "str | Loss | None":
-        if self.huber_delta is None:
-            return self.loss
-        if self.loss != "huber":
-            raise SettingsError("--huber-delta needs --loss huber")
-        from streamopt.model import huber
-
-        return huber(self.huber_delta)
 
     def hypothesis(self, seed: int | None = None) -> "Hypothesis | None":
         if self.network is None:
@@ -180,5 +184,5 @@ def check_output(path: Path, others: Iterable[str | Path | None] = ()) -> None:
             raise SettingsError(f"cannot write {path}: this command also uses that file")
 
 
-def _given(group: object) -> dict[str, Any]:
+def given(group: object) -> dict[str, Any]:
     return {name: value for name, value in vars(group).items() if value is not None}

@@ -18,7 +18,7 @@ def predict(
     *,
     output: Annotated[str | None, option("PATH", _OUTPUT, "-o", "--output")] = None,
     output_format: Annotated[
-        str | None, option("F", "csv, jsonl or parquet. Default: by the output's name, else csv.")
+        str | None, option("F", "csv, tsv, jsonl or parquet. Default: by the name, else csv.")
     ] = None,
     id: Annotated[str | None, option("COL", "Copy this column into the output.")] = None,
     offset: Annotated[str | None, option("COL", "The offset. Default: as trained.")] = None,

@@ -67,7 +67,9 @@ def largest(table: Columns, count: int | None) -> Columns:
         rows = rows[np.argsort(-sizes[rows], kind="stable")[:count]]
     rows = np.array([r for r in rows if sizes[r] or not names[r].startswith("(hashed ")], int)
     rows = np.concatenate([np.flatnonzero(is_intercept), rows])
-    return {name: column[np.sort(rows) if count is None else rows] for name, column in table.items()}
+    return {
+        name: column[np.sort(rows) if count is None else rows] for name, column in table.items()
+    }
 
 
 def coefficient_rows(table: Columns, level: float) -> tuple[list[str], list[tuple[str, ...]]]:
@@ -104,6 +106,18 @@ def model_html(model: Model, title: str = "Model", more: Mapping[str, str] | Non
     # Jupyter would typeset what stands between two dollar signs in a name.
     classes = "tex2jax_ignore mathjax_ignore"
     return f'<div class="{classes}"><b>{escape(title)}</b>{about}{caption}{coefficients}</div>'
+
+
+def learner_html(model: Model, progress: Any) -> str:
+    """`progress` is a learner's running metrics."""
+    figures = {
+        "mean loss": (progress.loss, progress.baseline_loss),
+        "recent loss": (progress.recent_loss, progress.recent_baseline_loss),
+        f"recent {progress.metric_name}": (progress.recent_metric, progress.recent_baseline_metric),
+    }
+    more = {name: "{} (baseline {})".format(*map(number, pair)) for name, pair in figures.items()}
+    counts = {"rows": number(progress.rows), "drift alarms": number(progress.alarms)}
+    return model_html(model, "Learner", counts | more)
 
 
 def plot_report(report: Report) -> Figure:

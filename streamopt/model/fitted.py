@@ -157,6 +157,11 @@ class Model:
         classes = "" if self.classes is None else f", {len(self.classes)} classes"
         return f"<Model: {self.loss.name} loss, {self.schema.width:,} features{classes}>"
 
+    def _repr_html_(self) -> str:
+        from streamopt.model.display import model_html
+
+        return model_html(self)
+
     def _check_shapes(self) -> None:
         """Kernels trust these sizes, so a file must not be able to lie about them."""
         outputs = (len(self.classes),) if self.classes is not None and len(self.classes) > 2 else ()

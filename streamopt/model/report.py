@@ -1,7 +1,10 @@
 """How a batch fit went."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ class Report:
     notes: tuple[str, ...] = ()
     path: tuple[tuple[float, float], ...] = ()  # each strength tried, and its held-out loss
     history: tuple[Progress, ...] = field(default=(), repr=False)
+
+    def plot(self) -> "Figure":
+        """The objective and the gradient's norm by pass, as a matplotlib figure."""
+        from streamopt.model.display import plot_report
+
+        return plot_report(self)
 
     def to_state(self) -> dict[str, Any]:
         return asdict(self)

@@ -43,20 +43,30 @@ def visit(model: Model, rows: Rows, task: Task[T], client: Any) -> Iterator[T]:
     model = replace(model, curvature=None, report=None)  # Less to send to workers.
     rows = replace(rows, offset=model.schema.columns.offset) if rows.offset is None else rows
 
-    def work(table: Table, number: int) -> tuple[T, tuple[str, ...]]:
-        return task(model, table, number), table.notes
+    def work(table: Table, number: int) -> tuple[T, tuple[str, ...], int, str]:
+        return task(model, table, number), table.notes, len(table.rejects), _first_fault(table)
 
     told: set[str] = set()
-    for result, notes in _results(model, rows, work, choose_client(client)):
+    rejects, first_fault = 0, ""
+    for result, notes, count, fault in _results(model, rows, work, choose_client(client)):
         for note in (note for note in notes if note not in told):
             told.add(note)
             _log.info("%s", note)
+        rejects, first_fault = rejects + count, first_fault or fault
         yield result
+    if rejects:
+        _log.warning(
+            "malformed rows set aside: %s; the first is at %s", f"{rejects:,}", first_fault
+        )
 
 
 def encode_and_predict(model: Model, table: Table) -> tuple[Block, Floats]:
     block = model.schema.encode(table, model.classes)
     return block, model.raw_from_block(block, int(table.positions[0]) if table.rows else 0)
+
+
+def _first_fault(table: Table) -> str:
+    return str(replace(table.rejects[0], unit=table.unit)) if table.rejects else ""
 
 
 def _results(model: Model, rows: Rows, work: Callable[[Table, int], T], client: Any) -> Iterator[T]:

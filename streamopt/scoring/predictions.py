@@ -14,9 +14,9 @@ from streamopt.errors import SettingsError
 from streamopt.model import Model, container
 from streamopt.scoring.parts import Rows, encode_and_predict, visit
 
-_FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+_FORMATS = {f".{name}": name for name in ("csv", "tsv", "jsonl", "parquet")} | {".ndjson": "jsonl"}
 # A file with one of these names would not hold what its name promises.
-_UNWRITTEN = {".tsv", ".json", ".xlsx", ".gz", ".zst", ".zip", ".bz2", ".xz"}
+_UNWRITTEN = {".json", ".xlsx", ".gz", ".zst", ".zip", ".bz2", ".xz"}
 
 
 def write_predictions(
@@ -55,10 +55,10 @@ def write_predictions(
 
 def _format(path: str, given: str | None) -> str:
     if given is not None and given not in _FORMATS.values():
-        raise SettingsError(f"predictions are written as csv, jsonl or parquet, not {given!r}")
+        raise SettingsError(f"predictions are written as csv, tsv, jsonl or parquet, not {given!r}")
     suffix = PurePath(path).suffix.lower()
     if given is None and suffix in _UNWRITTEN:
-        raise SettingsError(f"cannot write {path}: name it .csv, .jsonl or .parquet")
+        raise SettingsError(f"cannot write {path}: name it .csv, .tsv, .jsonl or .parquet")
     return given or _FORMATS.get(suffix, "csv")
 
 

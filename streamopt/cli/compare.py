@@ -1,0 +1,108 @@
+"""`streamopt compare`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+import streamopt as so
+from streamopt.cli import display
+from streamopt.cli.options import (
+    ClusterOptions,
+    ColumnOptions,
+    FileOptions,
+    Json,
+    LossOptions,
+    Target,
+    check_output,
+    given,
+    option,
+)
+from streamopt.errors import SettingsError
+
+if TYPE_CHECKING:
+    from streamopt.compare import Study
+
+_CONTENDERS = (
+    "A batch solver, an online optimizer, batch, online or hybrid. Repeatable. "
+    "Default: gd, bfgs, batch, sgd, online and hybrid."
+)
+
+
+@dataclass(frozen=True)
+class StudyOptions:
+    contenders: Annotated[list[str] | None, option("NAME", _CONTENDERS, "--contender")] = None
+    parts: Annotated[
+        list[str] | None,
+        option("NAME", "Run only convergence, scale or drift. Repeatable.", "--part"),
+    ] = None
+    rows: Annotated[
+        int | None, option("N", "Use the first N rows, or generate N. Default: all, or a million.")
+    ] = None
+    budget: Annotated[
+        float | None, option("SECONDS", "For one run of one contender. Default: 10 with DATA.")
+    ] = None
+    target_loss: Annotated[float | None, option("X", "The held-out loss that counts as close.")] = (
+        None
+    )
+    l2: Annotated[float | None, option("X", "Default: 1/rows to classify, else 0.")] = None
+    l1: Annotated[float | None, option("X", "Default: 0.")] = None
+    seed: Annotated[int | None, option("N", "For the held-out and the generated rows.")] = None
+
+
+def compare(
+    data: Annotated[
+        list[str] | None, Argument(metavar="DATA", help="Files, in time order. Default: built in.")
+    ] = None,
+    *,
+    target: Target = None,
+    output: Annotated[Path | None, option("FILE", "The HTML report.", "-o", "--output")] = None,
+    numbers: Annotated[Path | None, option("FILE", "Save the measurements as JSON.")] = None,
+    study: StudyOptions,
+    loss: LossOptions,
+    cluster: ClusterOptions,
+    columns: ColumnOptions,
+    reading: FileOptions,
+    json: Json = False,
+) -> None:
+    """Race batch against online training, and say which wins."""
+    from streamopt.model.container import replacing
+
+    if not data and (columns, reading) != (ColumnOptions(), FileOptions()):
+        raise SettingsError("options for columns and formats need DATA to go with them")
+    if not data and cluster == ClusterOptions():
+        cluster = replace(cluster, workers=2)
+    files = reading.files(data) if data else None
+    inputs = files.expanded() if files else []
+    for path, other in ((output, numbers), (numbers, output)):
+        if path is not None:
+            check_output(path, [*inputs, other])
+    settings = given(study) | {"loss": loss.chosen_loss()}
+    settings["columns"] = columns.columns(target) if data else None
+    with display.live("starting") as show, cluster.connect() as client:
+        result = so.compare(files, target, **settings, callback=show, client=client or False)
+    display.print_json(result.to_dict()) if json else _print(result)
+    if numbers is not None:
+        with replacing(numbers) as file:
+            file.write(result.to_json().encode())
+    if output is not None:
+        with display.live("drawing the report"):
+            result.save(output)
+        display.note(f"saved the report to {output}")
+
+
+def _print(study: "Study") -> None:
+    for findings in study.findings:
+        display.say(f"== {findings.name} ==")
+        display.say_wrapped(findings.description)
+        for title, part in findings.parts:
+            header, *rows = part.table()
+            display.say("")
+            display.print_table([title.upper(), *header[1:]], rows)
+            for sentence in part.sentences:
+                display.say_wrapped(sentence)
+        display.say("")
+    display.say("== Verdict ==")
+    for findings in study.findings:
+        display.say_wrapped(f"{findings.name}: {findings.advice.text}")
