@@ -1,16 +1,16 @@
 """An update rule, its classes and its monitor, kept in step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamopt.data import Block, Floats
 from streamopt.errors import StreamoptError
-from streamopt.model import Model
+from streamopt.model import Hypothesis, Model, Network, Polynomial
 from streamopt.model.container import State
 from streamopt.online.monitor import LEFT_OUT, ROWS, Monitor
-from streamopt.online.optimizers import Optimizer
+from streamopt.online.optimizers import Adam, Optimizer
 from streamopt.online.rows import Flags, Places, Rows, slices
 from streamopt.online.rule import Objective, Part, Rule, rows_behind
 from streamopt.online.targets import Classes
@@ -30,6 +30,25 @@ def new_rule(objective: Objective, optimizer: Optimizer | None) -> Rule:
     return Descent(objective, optimizer)
 
 
+def rule_for(
+    hypothesis: Hypothesis,
+    is_bare: Callable[[], bool],
+    objective: Objective,
+    optimizer: Optimizer | None,
+) -> Rule:
+    if isinstance(hypothesis, Network):
+        from streamopt.online.network.rule import NetworkRule
+
+        return NetworkRule(
+            objective, hypothesis, optimizer if isinstance(optimizer, Adam) else Adam()
+        )
+    if isinstance(hypothesis, Polynomial):
+        from streamopt.online.polynomial import PolynomialRule
+
+        return PolynomialRule(new_rule(objective, optimizer), hypothesis, is_bare)
+    return new_rule(objective, optimizer)
+
+
 def divergence(optimizer: Optimizer | None, place: str) -> DivergenceError:
     culprit = "learning" if optimizer is None else f"{optimizer.name} with rate {optimizer.rate:g}"
     return DivergenceError(
@@ -39,9 +58,15 @@ def divergence(optimizer: Optimizer | None, place: str) -> DivergenceError:
 
 
 class Engine:
-    def __init__(self, objective: Objective, optimizer: Optimizer | None, is_guessed: bool) -> None:
-        self.objective, self.optimizer = objective, optimizer
-        self.rule, self.monitor = new_rule(objective, optimizer), Monitor(objective.loss)
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: Optimizer | None,
+        is_guessed: bool,
+        build: Callable[[Objective, Optimizer | None], Rule],
+    ) -> None:
+        self.objective, self.optimizer, self._build = objective, optimizer, build
+        self.rule, self.monitor = build(objective, optimizer), Monitor(objective.loss)
         self.classes = Classes((), is_guessed)
 
     @property
@@ -123,7 +148,7 @@ class Engine:
     def _with_classes(self, classes: Classes) -> "Engine":
         if self.classes.seen == classes.seen:
             return self
-        copy = Engine(self.objective, self.optimizer, classes.is_guessed)
+        copy = Engine(self.objective, self.optimizer, classes.is_guessed, self._build)
         copy.restore(self.to_state())
         copy.set_classes(classes)
         return copy

@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from streamopt.data import (
 )
 from streamopt.errors import InputError, SettingsError
 from streamopt.model import Hypothesis, Linear, Loss, Model, as_classes, container, get_loss
-from streamopt.online.engine import Engine
+from streamopt.online.engine import Engine, rule_for
 from streamopt.online.monitor import Progress
 from streamopt.online.optimizers import Optimizer, get_optimizer
 from streamopt.online.rule import Objective
@@ -102,7 +103,11 @@ class Learner:
     def _new_engine(self, loss: Loss) -> Engine:
         settings = self._settings
         objective = Objective(loss, settings.l1, settings.l2, settings.intercept)
-        return Engine(objective, settings.optimizer, is_guessed=settings.loss is None)
+        build = partial(rule_for, settings.hypothesis, self._is_bare)
+        return Engine(objective, settings.optimizer, settings.loss is None, build)
+
+    def _is_bare(self) -> bool:
+        return not (self._encoder.layout.kinds or self._encoder.layout.is_open)
 
     def _declare(self, labels: Iterable[Label]) -> None:
         engine = self._ready
@@ -315,9 +320,7 @@ class Learner:
         return self.model.predict_proba(X, offset)  # type: ignore[no-any-return]
 
     def _widths(self) -> tuple[int, int]:
-        return self._settings.hypothesis.widths(
-            self._encoder.dense_width, self._encoder.sparse_width
-        )
+        return self._encoder.dense_width, self._encoder.sparse_width
 
     @property
     def model(self) -> Model:
@@ -335,7 +338,7 @@ class Learner:
         return Model(
             self._ready.objective.loss,
             schema.with_fills(rule.fills(schema.dense_width)),
-            coef[0] if rule.outputs == 1 else coef,
+            coef[0] if len(coef) == 1 else coef,
             float(intercept[0]) if rule.outputs == 1 else intercept,
             None if classes is None else as_classes(classes),
             settings.l1,
@@ -343,6 +346,7 @@ class Learner:
             settings.hypothesis,
             settings.intercept,
             rule.curvature(*widths, 0.0 if math.isnan(recent_loss) else recent_loss),
+            scaling=rule.scaling(*widths) if hasattr(rule, "scaling") else None,
         )
 
     def merge(self, *others: "Learner", since: "Learner | None" = None) -> "Learner":
@@ -407,6 +411,11 @@ class Learner:
         if loss is not None and state is not None:
             self._engine = self._engine or self._new_engine(loss)
             self._engine.restore(state)
+
+    def _repr_html_(self) -> str | None:
+        from streamopt.model.display import learner_html
+
+        return self.loss and learner_html(self.model, self.progress)
 
     def __repr__(self) -> str:
         return f"<Learner: {self.loss.name if self.loss else 'undecided'} loss, {self.rows:,} rows>"

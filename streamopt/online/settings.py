@@ -6,7 +6,8 @@ from typing import Any
 
 from streamopt.data import Columns
 from streamopt.errors import SettingsError
-from streamopt.model import Hypothesis, Loss, Model
+from streamopt.model import Hypothesis, Loss, Model, Network
+from streamopt.model.backpropagation import check_trainable
 from streamopt.model.container import State
 from streamopt.model.hypotheses import hypothesis_from_state
 from streamopt.online.optimizers import Optimizer, get_optimizer
@@ -30,6 +31,17 @@ class Settings:
                 raise SettingsError(f"{name} must be a number of at least 0, not {strength!r}")
         if self.loss is not None and self.loss.name == "zero-one":
             raise SettingsError("the zero-one loss has no slope to follow; use logistic or hinge")
+        if not isinstance(self.hypothesis, Hypothesis):
+            raise SettingsError(f"hypothesis is a Polynomial or a Network, not {self.hypothesis!r}")
+        if isinstance(self.hypothesis, Network):
+            self._check_network()
+
+    def _check_network(self) -> None:
+        check_trainable(self.loss, self.l1, self.intercept)
+        if (optimizer := self.optimizer) is not None and optimizer.name != "adam":
+            raise SettingsError(f"a network learns by auto or adam, not by {optimizer.name}")
+        if optimizer is not None and not optimizer.standardize:
+            raise SettingsError("a network cannot be trained with standardize=False")
 
     def to_state(self) -> State:
         return {

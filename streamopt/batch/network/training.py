@@ -23,7 +23,7 @@ from streamopt.model.network import Network
 from streamopt.model.scaling import Scaling
 from streamopt.optimize import LBFGS, Problem, Reason, Result, Solver, check_supported
 
-_SOLVERS = ("auto", "lbfgs", "bfgs", "cg", "gd", "momentum", "bold-driver", "sgd")
+_SOLVERS = ("auto", "lbfgs", "bfgs", "cg", "gd", "momentum", "bold-driver")
 _MOST_PARAMETERS = 1 << 24  # L-BFGS and the sums over shards hold about forty copies.
 _TOLERANCE = 1e-4
 # Passes with more products than this run in float32, unless the tolerance is finer than that is.
@@ -37,6 +37,7 @@ def check_request(request: Request) -> None:
     check_trainable(request.loss, request.l1, request.intercept)
     solver = request.solver if isinstance(request.solver, str) else request.solver.name
     faults = {
+        "solver 'sgd': for mini-batch Adam, give the rows to a Learner": solver == "sgd",
         f"solver {solver!r}: use {', '.join(_SOLVERS)}": solver not in _SOLVERS,
         "step '1/L', since its curvature has no bound": getattr(request.solver, "step", 0) == "1/L",
         "l2='auto': leave l2 out, and held-out rows decide when to stop": request.l2 == "auto",

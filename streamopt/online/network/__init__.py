@@ -1,0 +1,1 @@
+"""Training a network on a stream, by mini-batch Adam."""
