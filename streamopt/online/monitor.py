@@ -12,13 +12,14 @@ from streamopt.data.block import Floats
 from streamopt.model.container import State
 from streamopt.model.formulas import LOGISTIC, LossCode, logistic, pointwise, softmax
 from streamopt.model.losses import Loss
-from streamopt.online.rows import HUGE, TINY, Flags, Rows, given_for
-from streamopt.online.vectors import Pointer, pointer, shifted
+from streamopt.online.loops import span
+from streamopt.online.rows import HUGE, TINY, Flags, Rows, borrow, given_for
+from streamopt.online.vectors import Pointer, borrowed, load4, pointer, shifted, store, vector4
 
-RECENT_ROWS = 1000
+_FADING = 1 - 1 / 1000  # Recent means reach back about a thousand rows.
 _HISTORY = 96  # windows that the drift detector looks back over
 
-# Sums over all rows, and the same sums fading over RECENT_ROWS.
+# Sums over all rows, and the same sums fading.
 WEIGHT, LOSS, METRIC, BASE_LOSS, BASE_METRIC, RECENT = range(6)
 (
     ROWS, LEFT_OUT, ALARMS, LAST_ALARM, CLASSIFIES, LINK, TARGET_SUM, EXPOSURE,
@@ -70,10 +71,8 @@ class Monitor:
 
     def watch(self, rows: Rows, scores: Floats, learned: Flags) -> None:
         """Count the rows in, and turn their scores into predictions in place."""
-        done = 0
-        while (
-            done := _watch(rows, scores, learned, self.code, self.values, self.by_class, done)
-        ) < 0:
+        state, done = (self.code, self.values, self.by_class, np.empty(len(scores))), 0
+        while (done := _watch(rows, scores, learned, *state, done)) < 0:
             done = -done
             self._look_for_drift()
 
@@ -123,16 +122,24 @@ def _watch(
     code: LossCode,
     state: Floats,
     by_class: Floats,
+    losses: Floats,
     first: int,
 ) -> int:
     """Returns the number of rows, or minus the number done if the drift detector should look."""
+    rows, by_class = borrow(rows), borrowed(by_class)
     values, outputs, chances = pointer(state), scores.shape[1], by_class[SPARE]
-    for i in range(first, len(scores)):
+    is_plain = code.kind == LOGISTIC and outputs == 1
+    if is_plain and first == 0:
+        _judge_plain(pointer(rows.target), pointer(scores), pointer(losses), len(scores))
+    for i in span(first, len(scores)):
         y, weight, offset = given_for(rows, i)
         row = shifted(pointer(scores), i * outputs)
-        loss, metric = _judge(values, code, y if learned[i] else 0.0, row, outputs, chances)
+        if is_plain:
+            loss, metric = losses[i], 1.0 * ((row[0] > 0.5) == (y > 0))
+        else:
+            loss, metric = _judge(values, code, y if learned[i] else 0.0, row, outputs, chances)
         if not learned[i]:
-            values[LEFT_OUT] += len(rows.target) > 0
+            values[LEFT_OUT] += 1
             continue
         if values[CLASSIFIES]:
             if by_class[GUESS_LOSS, 0] == 0:
@@ -142,12 +149,11 @@ def _watch(
         else:
             base_loss, base_metric = _guess_number(values, code, y, weight, offset)
         loss = min(loss, HUGE * HUGE)
-        terms = (1.0, loss, min(metric, HUGE), base_loss, base_metric)
-        for name in range(RECENT):
-            values[name] += weight * terms[name]
-            values[RECENT + name] = (
-                values[RECENT + name] * (1 - 1 / RECENT_ROWS) + weight * terms[name]
-            )
+        terms = vector4(loss, min(metric, HUGE), base_loss, base_metric) * weight
+        store(values, LOSS, load4(values, LOSS) + terms)
+        store(values, RECENT + LOSS, load4(values, RECENT + LOSS) * _FADING + terms)
+        values[WEIGHT] += weight
+        values[RECENT + WEIGHT] = values[RECENT + WEIGHT] * _FADING + weight
         values[ROWS] += 1
         values[WINDOW_ROWS] += 1
         values[WINDOW_WEIGHT] += weight
@@ -162,28 +168,32 @@ def _watch(
 
 
 @helper
+def _judge_plain(targets: Pointer, scores: Pointer, losses: Pointer, count: int) -> None:
+    """The logistic loss has a loop to itself, which the compiler vectorises."""
+    for i in range(count):
+        z = scores[i]
+        losses[i], scores[i] = logistic(targets[i], z)[0], logistic(0.0, z)[1]
+
+
+@helper
 def _judge(
     values: Pointer, code: LossCode, y: float, row: Pointer, outputs: int, chances: Floats
 ) -> tuple[float, float]:
     """A row's loss and metric. Its scores become predictions."""
     if outputs == 1:
         z = row[0]
-        if code.kind == LOGISTIC:
-            loss, slope, _ = logistic(0.0, z)
-            row[0] = slope
-            return loss - y * z if abs(z) < 10 else logistic(y, z)[0], 1.0 * ((z > 0) == (y > 0))
         row[0] = _expected(values, z)
         return pointwise(code, y, z)[0], 1.0 * ((z > 0) == (y > 0)) if values[CLASSIFIES] else abs(
             row[0] - y
         )
     best, loss = 0, 0.0
-    for k in range(outputs):
+    for k in span(0, outputs):
         chances[k], best = row[k], k if row[k] > row[best] else best
         if code.kind != LOGISTIC:
             loss += pointwise(code, 1.0 * (k == y), row[k])[0]
     if code.kind == LOGISTIC:
         loss = softmax(chances, int(y), chances)
-        for k in range(outputs):
+        for k in span(0, outputs):
             row[k] = chances[k]
     return loss, 1.0 * (best == y)
 
@@ -199,11 +209,11 @@ def _expected(values: Pointer, z: float) -> float:
 def _guess_classes(values: Pointer, code: LossCode, by_class: Floats, outputs: int) -> None:
     """What predicting the class frequencies, or else the commonest class, costs for each class."""
     classes, weight, best = by_class.shape[1], 0.0, 0
-    for k in range(classes):
+    for k in span(0, classes):
         weight += by_class[TOTAL, k]
         best = k if by_class[TOTAL, k] > by_class[TOTAL, best] else best
     prior = (weight + TINY) / (2 * values[ROWS] + 1)  # Half a row for each class.
-    for k in range(classes):
+    for k in span(0, classes):
         share = (by_class[TOTAL, k] + prior) / (weight + classes * prior)
         z = math.log(share / (1 - share)) if values[LINK] == LOGIT else 2.0 * (k == best) - 1
         if code.kind == LOGISTIC:
@@ -248,7 +258,7 @@ def _close_window(values: Pointer) -> bool:
     if values[WINDOWS] > 2:  # For a normal variable, 1.25 mean deviations are a standard one.
         rate = max(2 / (values[WINDOWS] - 1), 0.02)
         values[WOBBLE] += (1.25 * abs(deviation) - values[WOBBLE]) * rate
-    for j in range(HISTORY, HISTORY + _HISTORY - 1):
+    for j in span(HISTORY, HISTORY + _HISTORY - 1):
         values[j] = values[j + 1]
     values[HISTORY + _HISTORY - 1] = surprise
     values[CONCERN] = max(values[CONCERN] * 0.99 + surprise - 0.5, 0.0)

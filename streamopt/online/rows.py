@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.compiled import helper
+from streamopt.compiled import helper, kernel
 from streamopt.data.block import Block, Floats
+from streamopt.online.vectors import borrowed
 
 # Beyond these magnitudes, squares and products would leave the range of a float.
 HUGE, TINY = 1e100, 1e-100
@@ -50,6 +51,29 @@ def slices(block: Block) -> Iterator[tuple[slice, Rows]]:
         vectors = (block.target, block.weights, block.offset)
         others = (frozen(None if vector is None else vector[part]) for vector in vectors)
         yield part, Rows(frozen(block.dense[part]), bounds, *entries, *others)
+
+
+def sums_to_finite(values: NDArray[Any]) -> bool:
+    """A quick sign that every value is finite."""
+    if values.dtype == np.float64 and values.flags.forc:
+        return math.isfinite(_sum(frozen(values.ravel("K"))))
+    with np.errstate(all="ignore"):
+        return math.isfinite(values.sum())
+
+
+@kernel
+def _sum(values: Floats) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total
+
+
+@helper
+def borrow(rows: Rows) -> Rows:
+    entries = borrowed(rows.starts), borrowed(rows.indices), borrowed(rows.values)
+    given = borrowed(rows.target), borrowed(rows.weights), borrowed(rows.offset)
+    return Rows(borrowed(rows.dense), *entries, *given)
 
 
 @helper

@@ -12,7 +12,7 @@ from streamopt.model.container import State
 from streamopt.model.curvature import Curvature
 from streamopt.model.fitted import Model
 from streamopt.model.losses import Loss
-from streamopt.online.rows import Flags, Places, Rows
+from streamopt.online.rows import Flags, Places
 from streamopt.online.scaling import CENTRE, INVERSE, MEAN, Scaler
 from streamopt.online.vectors import aligned, enlarged
 
@@ -79,7 +79,7 @@ class Rule(Protocol):
 
 
 class LinearRule(ABC):
-    """Holds `dense[output, ..., slot]` and `sparse[feature]`: a header, then each output's fields."""
+    """Holds `dense[output, ..., slot]`, and `sparse[feature]`: a header and outputs' fields."""
 
     header: ClassVar[int]
     # The arrays that make up the state, besides the scaler and the sparse records.
@@ -165,7 +165,7 @@ class LinearRule(ABC):
         self._multiply(0, -1.0)
 
     def _inherit_scaler(self, model: Model, dense: int) -> Flags:
-        """Standardise as the model's rows suggest. Returns the columns that it knows no scale for."""
+        """Standardise as the model's rows did. Returns the columns that it has no scale for."""
         known, coef = model.curvature, np.atleast_2d(model.coef)
         self._set_outputs(np.zeros(len(coef), int))
         self.widen(dense, coef.shape[1] - dense)

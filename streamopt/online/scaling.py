@@ -17,6 +17,7 @@ import numpy as np
 
 from streamopt.compiled import helper
 from streamopt.data.block import Floats
+from streamopt.online.loops import span
 from streamopt.online.rows import HUGE, TINY, Flags, Places, Rows
 from streamopt.online.vectors import (
     WIDE,
@@ -26,14 +27,16 @@ from streamopt.online.vectors import (
     enlarged,
     if_missing,
     load8,
+    load_within,
     pointer,
+    prefetch,
     shifted,
     store,
     total,
     zeros8,
 )
 
-# Rows of the table. A column reads (value - CENTRE) · INVERSE, and INVERSE is 0 while it is constant.
+# Rows of the table. A column reads (value - CENTRE) · INVERSE; INVERSE is 0 while it is constant.
 MEAN, CENTRE, INVERSE, LIMIT, COUNT, ABSOLUTE, SQUARE = range(7)
 NEW_COUNT, NEW_SUM, NEW_ABSOLUTE, NEW_SQUARE, NEW_LOW, NEW_HIGH, COUNTERS = range(7, 14)
 # Entries of the COUNTERS row.
@@ -48,6 +51,7 @@ _REACH = 10.0  # A value counts as no more than this many scales from the mean.
 _UNSEEN = -1.0  # A limit that any value exceeds.
 _ROUNDING = 1e-11  # Relative differences below this are not variation.
 _FARTHEST = 1e60
+_ROWS_AHEAD = 12
 
 
 class Scaler:
@@ -147,7 +151,6 @@ class Scaler:
     def _allot_scratch(self) -> None:
         self.scratch = aligned(IS_INTERCEPT + 1, self.slots)
         self.scratch[IS_INTERCEPT, 0] = 1.0
-        self.scratch[RAW] = np.nan  # The intercept and the padding stay missing.
 
 
 def _open_slots(table: Floats, first: int) -> None:
@@ -183,14 +186,9 @@ def scales_of(table: Floats, scratch: Floats) -> Scales:
 def fetch(scales: Scales, rows: Rows, i: int) -> None:
     columns = rows.dense.shape[1]
     row = shifted(pointer(rows.dense), i * columns)
-    whole = columns - columns % WIDE
-    for j in range(0, whole, WIDE):
-        store(scales.raw, j + 1, load8(row, j))
-    if whole:
-        store(scales.raw, columns - WIDE + 1, load8(row, columns - WIDE))
-    else:
-        for j in range(columns):
-            scales.raw[j + 1] = row[j]
+    for j in span(0, scales.slots, WIDE):  # The intercept and the padding read as missing.
+        prefetch(row, _ROWS_AHEAD * columns + j)
+        store(scales.raw, j, load_within(row, j - 1, columns))
 
 
 @helper
@@ -198,7 +196,7 @@ def standardize(scales: Scales) -> bool:
     """Fill in the readings of the fetched row. True if a value is beyond its column's limit."""
     table, n = scales.table, scales.slots
     excess = zeros8()
-    for j in range(0, n, WIDE):
+    for j in span(0, n, WIDE):
         raw, mean = load8(scales.raw, j), load8(table, MEAN * n + j)
         centred = if_missing(raw, mean) - load8(table, CENTRE * n + j)
         store(scales.x, j, centred * load8(table, INVERSE * n + j))
@@ -210,10 +208,10 @@ def standardize(scales: Scales) -> bool:
 def admit(scales: Scales) -> bool:
     """Make room for a column's first value or first change. False if the row is too extreme."""
     table, n = scales.table, scales.slots
-    for j in range(1, n):
+    for j in span(1, n):
         if abs(scales.raw[j]) > HUGE or abs(scales.x[j]) > _FARTHEST:
             return False
-    for j in range(1, n):
+    for j in span(1, n):
         deviation, limit = abs(scales.raw[j] - table[MEAN * n + j]), table[LIMIT * n + j]
         scales.ratio[j] = 1.0 if deviation > limit else 0.0  # Marks the columns to refresh.
         if deviation > limit:
@@ -229,7 +227,7 @@ def admit(scales: Scales) -> bool:
 @helper
 def observe(scales: Scales) -> None:
     table, n = scales.table, scales.slots
-    for j in range(0, n, WIDE):
+    for j in span(0, n, WIDE):
         at, raw = shifted(table, j), load8(scales.raw, j)
         clipped = clip(raw - load8(at, MEAN * n), load8(at, LIMIT * n))
         deviation = if_missing(clipped, 0.0)
@@ -251,7 +249,7 @@ def is_due(scales: Scales) -> bool:
 def refresh(scales: Scales, every_column: bool) -> None:
     """Bring all columns up to date, or those that `admit` marked, and say how readings changed."""
     table, counters, n = scales.table, scales.counters, scales.slots
-    for j in range(1, n):
+    for j in span(1, n):
         column = shifted(table, j)
         wanted = (every_column or scales.ratio[j] > 0) and column[NEW_COUNT * n] > 0
         scales.ratio[j], scales.shift[j] = 1.0, 0.0
@@ -293,7 +291,7 @@ def _fold_window(column: Pointer, n: int) -> float:
     column[COUNT * n], column[MEAN * n] = count, mean
     column[ABSOLUTE * n], column[SQUARE * n] = absolute, square
     column[LIMIT * n] = max(_REACH * scale, least)
-    for row in range(NEW_COUNT, NEW_LOW):
+    for row in span(NEW_COUNT, NEW_LOW):
         column[row * n] = 0.0
     column[NEW_LOW * n], column[NEW_HIGH * n] = HUGE, -HUGE
     return float(scale)

@@ -77,8 +77,13 @@ class Classes:
         found = labels.distinct(len(labels.values)) or []
         if all(label in self.seen for label in found):
             return
-        values, first_rows = np.unique(labels.values, return_index=True)
-        for row, label in sorted(zip(first_rows[values == values].tolist(), found, strict=True)):
+        if len(found) > 8:
+            values, rows = np.unique(labels.values, return_index=True)
+            first_rows = rows[values == values].tolist()
+        else:
+            numbers = found if labels.names is None else map(labels.names.index, found)
+            first_rows = [int(np.argmax(labels.values == number)) for number in numbers]
+        for row, label in sorted(zip(first_rows, found, strict=True)):
             if self.place(label) is None:
                 yield row, label
 

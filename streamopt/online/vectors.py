@@ -5,7 +5,7 @@ between its vector and scalar forms than computing. Written with these types, ea
 instructions, and its sums run in one fixed order. LLVM splits a vector that the processor cannot
 hold, so the code runs anywhere.
 
-Vectors take `+ - * /`, `abs`, `min`, `max` and `math.sqrt`, with each other or with numbers.
+Vectors take `+ - * /`, `abs`, `min`, `max`, `math.sqrt` and `math.copysign`, and mix with numbers.
 """
 
 import math
@@ -64,14 +64,19 @@ def _shuffle(builder: Any, vector: Any, positions: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, mask)
 
 
+def _spread(builder: Any, number: Any, width: int) -> Any:
+    first = builder.insert_element(
+        ir.VectorType(number.type, width)(None), number, ir.IntType(32)(0)
+    )
+    return _shuffle(builder, first, [0] * width)
+
+
 def _operands(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     """The arguments, with each number spread across a vector."""
     result = signature.return_type
 
     def spread(value: Any, kind: Any) -> Any:
-        number = context.cast(builder, value, kind, types.float64)
-        first = builder.insert_element(result.machine_type(None), number, ir.IntType(32)(0))
-        return _shuffle(builder, first, [0] * result.width)
+        return _spread(builder, context.cast(builder, value, kind, types.float64), result.width)
 
     pairs = zip(arguments, signature.args, strict=True)
     return [value if kind == result else spread(value, kind) for value, kind in pairs]
@@ -93,10 +98,12 @@ def _define(function: Callable[..., Any], arity: int, emit: Callable[..., Any]) 
         lower_builtin(function, *kinds)(lower)
 
 
-def _call(builder: Any, name: str, vector: Any) -> Any:
-    name = f"llvm.{name}.v{vector.type.count}f64"
-    kind = ir.FunctionType(vector.type, [vector.type])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [vector])
+def _call(builder: Any, name: str, *arguments: Any, suffix: str = "") -> Any:
+    """Call an LLVM function whose result is a vector like its last argument."""
+    result = arguments[-1].type
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    name = f"llvm.{name}.v{result.count}f64{suffix}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def if_missing(vector: Vector, fill: Vector) -> Vector:
@@ -113,6 +120,7 @@ _define(min, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b
 _define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
 _define(abs, 1, lambda builder, a: _call(builder, "fabs", a))
 _define(math.sqrt, 1, lambda builder, a: _call(builder, "sqrt", a))
+_define(math.copysign, 2, lambda builder, a, b: _call(builder, "copysign", a, b))
 _define(if_missing, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("==", a, a), a, b))
 
 
@@ -127,6 +135,47 @@ def _loader(width: int) -> Callable[[Pointer, int], Vector]:
 
 
 load4, load8 = _loader(4), _loader(WIDE)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_within(_: Any, start: Any, at: Any, length: Any) -> Any:
+    """Like `load8`, with NaN in place of whatever lies outside `start[0:length]`."""
+    vector, places = _VectorType(WIDE), ir.VectorType(ir.IntType(64), WIDE)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, bound = (_spread(builder, number, WIDE) for number in arguments[1:])
+        inside = builder.icmp_unsigned("<", builder.add(first, places(list(range(WIDE)))), bound)
+        address = builder.gep(arguments[0], [arguments[1]])
+        parts = address, ir.IntType(32)(8), inside, vector.machine_type([math.nan] * WIDE)
+        return _call(builder, "masked.load", *parts, suffix=".p0")
+
+    return vector(_POINTER, types.int64, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, start: Any, at: Any) -> Any:
+    """Ask for memory that will be read soon. Any address will do."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to_read, to_keep, is_data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
+        parts = builder.gep(arguments[0], [arguments[1]]), to_read, to_keep, is_data
+        kind = ir.FunctionType(ir.VoidType(), [part.type for part in parts])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), parts)
+
+    return types.void(_POINTER, types.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def vector4(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    vector = _VectorType(4)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = vector.machine_type(None)
+        for place, number in enumerate(arguments):
+            result = builder.insert_element(result, number, ir.IntType(32)(place))
+        return result
+
+    return vector(*[types.float64] * 4), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -169,6 +218,18 @@ def pointer(_: Any, array: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def shifted(_: Any, start: Any, by: Any) -> Any:
     return start(start, types.intp), lambda _, builder, __, parts: builder.gep(parts[0], parts[1:])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def borrowed(_: Any, array: Any) -> Any:
+    """A kernel's argument, without the reference count that each call of a helper would touch."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        parts = context.make_array(array)(context, builder, arguments[0])
+        parts.meminfo = parts.meminfo.type(None)
+        return parts._getvalue()
+
+    return array(array), generate
 
 
 @helper

@@ -10,7 +10,6 @@ from streamopt.online.auto.layout import (
     BLEND,
     CAUTION,
     CLASSES,
-    CLOCK,
     COUNTS,
     CURVATURE,
     DAMPING,
@@ -38,8 +37,9 @@ from streamopt.online.auto.layout import (
     Bank,
 )
 from streamopt.online.auto.upkeep import MOST_SHRINKAGE
+from streamopt.online.loops import span
 from streamopt.online.rows import TINY
-from streamopt.online.vectors import Pointer, Vector, clip, load4, shifted, store, total
+from streamopt.online.vectors import Pointer, Vector, clip, load4, shifted, store, total, vector4
 
 # The least share of trust that returns to the losing filters on each row.
 _LEAST_SHARE = 1e-5
@@ -53,29 +53,56 @@ _LARGEST_LOG = 200.0
 def temper(bank: Bank) -> Vector:
     """What scales each filter's score. An unsure classifier should not give extreme odds."""
     spread = load4(bank.work, SPREAD)
-    for output in range(1, bank.outputs):
+    for output in span(1, bank.outputs):
         spread = spread + load4(bank.work, output * WORK + SPREAD)
     return 1.0 / math.sqrt(1.0 + spread * (load4(bank.values, CAUTION) * (1 / bank.outputs)))
+
+
+@helper
+def rough_logistic(y: float, z: Vector) -> tuple[Vector, Vector, Vector]:
+    """The logistic loss for all filters at once, as precisely as steering them needs.
+
+    Four exact ones would take a third of a row's time. Reported losses never come from here.
+    """
+    t = min(abs(z), 40.0) * (1 / 64)
+    odds = (1.0 + t) + t * t * ((0.5 + t * (1 / 6)) + t * t * (1 / 24))
+    for _ in range(6):
+        odds = odds * odds
+    smaller, s = 1.0 / (1.0 + odds), 1.0 / (1.0 + 2.0 * odds)
+    loss = max(z, 0.0) - z * y + s * (2.0 + s * s * (2 / 3 + s * s * 0.44))
+    side = math.copysign(0.5, z)
+    return loss, (side + (0.5 - y)) - smaller * (side * 2.0), smaller - smaller * smaller
 
 
 @helper
 def assess(bank: Bank, code: LossCode, y: float, chances: Floats) -> None:
     """Each filter's loss, slopes and curvatures. STIFFNESS is the curvature that limits a step."""
     work, outputs = bank.work, bank.outputs
-    for member in range(FILTERS):
+    if outputs == 1 and (code.kind == LOGISTIC or code.kind == SQUARED):
+        z = load4(work, SCORE)
+        if code.kind == LOGISTIC:
+            losses, slopes, curvatures = rough_logistic(y, z)
+        else:
+            losses, slopes, curvatures = (z - y) * (z - y) * 0.5, z - y, vector4(1.0, 1.0, 1.0, 1.0)
+        store(work, LOSS, losses)
+        store(work, SLOPE, slopes)
+        store(work, CURVATURE, curvatures)
+        store(work, STIFFNESS, curvatures)
+        return
+    for member in span(0, FILTERS):
         own = shifted(work, member)
         if outputs > 1 and code.kind == LOGISTIC:
-            for k in range(outputs):
+            for k in span(0, outputs):
                 chances[k] = own[k * WORK + SCORE]
             own[LOSS] = softmax(chances, int(y), chances)
-            for k in range(outputs):
+            for k in span(0, outputs):
                 own[k * WORK + SLOPE] = chances[k] - (k == y)
                 own[k * WORK + CURVATURE] = own[k * WORK + STIFFNESS] = chances[k] * (
                     1 - chances[k]
                 )
             continue
         loss = 0.0
-        for k in range(outputs):
+        for k in span(0, outputs):
             target = y if outputs == 1 else 1.0 * (k == y)
             loss += _assess_one(bank.values, code, target, shifted(own, k * WORK))
         own[LOSS] = loss
@@ -94,7 +121,7 @@ def _assess_one(values: Pointer, code: LossCode, y: float, own: Pointer) -> floa
             stiffness = max(stiffness, curvature)
         # A score far too high says little, however steep the loss is there.
         curvature = min(max(curvature, 0.0), 8 * (abs(y) + 0.5))
-    elif code.kind != LOGISTIC and code.kind != SQUARED:
+    else:
         distance = abs(z - y) if family == AMOUNTS else abs(loss) / (abs(slope) + TINY)
         chord = abs(slope) / max(distance, 2 * values[MEAN_ERROR], TINY)
         stiffness = curvature = max(curvature, chord)
@@ -122,14 +149,15 @@ def weigh(bank: Bank, y: float, weight: float) -> tuple[float, float]:
     if values[FAMILY] == CLASSES:
         return share, share
     trust, rate = load4(values, TRUST), max(min(3 * rate, 1.0), 0.02)
+    usual = values[MEAN_CURVATURE] if values[MEAN_CURVATURE] > 0 else 1.0
     curvature = total(trust * load4(work, CURVATURE))
     values[MEAN_CURVATURE] = _follow(values[MEAN_CURVATURE], curvature, rate)
     values[MEAN_LOSS] = _follow(values[MEAN_LOSS], abs(total(trust * load4(work, LOSS))), rate)
     if values[FAMILY] == COUNTS:
-        return share, share / max(values[MEAN_CURVATURE], 1.0)
+        return share, share / max(usual, 1.0)
     error = abs(total(trust * load4(work, SCORE)) - y)
     values[MEAN_ERROR] = _follow(values[MEAN_ERROR], error, rate)
-    return share, share / values[MEAN_CURVATURE] if values[MEAN_CURVATURE] > 0 else share
+    return share, share / usual
 
 
 @helper
@@ -145,7 +173,7 @@ def plan_step(bank: Bank, output: int, tempering: Vector, evidence: float) -> No
 
 
 @helper
-def retrust(bank: Bank, tempering: Vector, share: float, evidence: float, weights: float) -> None:
+def retrust(bank: Bank, tempering: Vector, share: float, weights: float) -> None:
     """Move trust toward the filters that did best, always leaving the others a way back."""
     values, work = bank.values, bank.work
     least = min(min(work[LOSS], work[LOSS + 1]), min(work[LOSS + 2], work[LOSS + 3]))
@@ -165,7 +193,6 @@ def retrust(bank: Bank, tempering: Vector, share: float, evidence: float, weight
     store(values, TRUST, trust)
     store(values, TEMPER, usual)
     store(values, BLEND, trust * usual)
-    values[CLOCK] += evidence
     values[MEMORY] += 1
     if values[MEMORY] > _ROWS_PER_WEIGHT * weights:
         _watch_first(values, clip((work[LOSS] - load4(work, LOSS)) * nats, 3.0))
@@ -179,7 +206,7 @@ def _watch_first(values: Pointer, behind: Vector) -> None:
     store(values, LEAD_ROWS, (load4(values, LEAD_ROWS) + 1.0) * min(lead * (1 / TINY), 1.0))
     if total(max(lead - _MOST_LEAD, 0.0)) > 0:
         kept = values[MEMORY] / 2
-        for member in range(FILTERS):
+        for member in span(0, FILTERS):
             if values[LEAD + member] > _MOST_LEAD:
                 kept = min(kept, values[LEAD_ROWS + member] / 4)
             values[LEAD + member] = values[LEAD_ROWS + member] = 0.0

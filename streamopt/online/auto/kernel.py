@@ -10,6 +10,7 @@ from streamopt.online.auto.layout import (
     AMOUNTS,
     BLEND,
     CLASSES,
+    CLOCK,
     FAMILY,
     FILTERS,
     FORGET,
@@ -21,9 +22,11 @@ from streamopt.online.auto.layout import (
     SPREAD,
     STEPS,
     STIFFNESS,
+    TEMPER,
     WORK,
     Bank,
     bank_of,
+    covariance_of,
     dense_of,
 )
 from streamopt.online.auto.upkeep import (
@@ -34,6 +37,7 @@ from streamopt.online.auto.upkeep import (
     stretch_sparse,
 )
 from streamopt.online.auto.weights import (
+    find_gain,
     penalize_dense,
     predict,
     score_dense,
@@ -41,7 +45,8 @@ from streamopt.online.auto.weights import (
     update_dense,
     update_sparse,
 )
-from streamopt.online.rows import HUGE, Flags, Rows, entries_of, given_for, is_usable
+from streamopt.online.loops import span
+from streamopt.online.rows import HUGE, Flags, Rows, borrow, entries_of, given_for, is_usable
 from streamopt.online.scaling import (
     VARYING,
     Scales,
@@ -53,7 +58,7 @@ from streamopt.online.scaling import (
     scales_of,
     standardize,
 )
-from streamopt.online.vectors import load4, shifted, store, total
+from streamopt.online.vectors import borrowed, load4, shifted, store, total, vector4
 
 
 @strict_kernel
@@ -73,9 +78,9 @@ def learn_rows(
     chances: Floats,
 ) -> int:
     """Score each row and then learn it. Returns the number of rows, which is all of them."""
-    scales = scales_of(table, scratch)
+    rows, chances, scales = borrow(rows), borrowed(chances), scales_of(table, scratch)
     bank = bank_of(values, dense, covariance, marks, sparse, work)
-    for i in range(len(scores)):
+    for i in span(0, len(scores)):
         y, weight, offset = given_for(rows, i)
         first, last = entries_of(rows, i)
         fetch(scales, rows, i)
@@ -86,7 +91,7 @@ def learn_rows(
         # Upkeep may move the weights, so such a row is scored before it.
         early = restate or stretch > 2 or not learned[i] or weight == 0
         if early:
-            for k in range(bank.outputs):
+            for k in span(0, bank.outputs):
                 scores[i, k] = predict(bank, scales.x, rows, first, last, k) + offset
             if not learned[i] or weight == 0:
                 continue
@@ -101,9 +106,10 @@ def learn_rows(
             standardize(scales)
             if values[STEPS] == 0:
                 _start_at_target(bank, scales, y, offset)
-        for k in range(bank.outputs):
+        for k in span(0, bank.outputs):
             score_dense(bank, scales.x, k)
-            score_sparse(bank, rows, first, last, k)
+            if last > first:
+                score_sparse(bank, rows, first, last, k)
             if not early:
                 blended = total(load4(bank.work, k * WORK + SCORE) * load4(bank.values, BLEND))
                 scores[i, k] = blended + offset
@@ -117,7 +123,7 @@ def _start_at_target(bank: Bank, scales: Scales, y: float, offset: float) -> Non
     family = bank.values[FAMILY]
     if family != CLASSES:
         level = y if family == AMOUNTS else math.log(abs(y) + 0.5)
-        for member in range(FILTERS):
+        for member in span(0, FILTERS):
             dense_of(bank, 0, member)[0] = (level - offset) * scales.x[0]
 
 
@@ -128,32 +134,39 @@ def _update(
     """Learn a scored row. False, with no weight moved, if its update would not be finite."""
     y, weight, offset = given_for(rows, i)
     first, last = entries_of(rows, i)
-    for k in range(bank.outputs):
-        if bank.work[k * WORK + SPREAD] < 0:
-            drop_covariances(bank, k)
-            bank.work[k * WORK + SPREAD] = 0.0
-    tempering = temper(bank)
-    for k in range(bank.outputs):
+    for k in span(0, bank.outputs):
         at = k * WORK + SCORE
-        store(bank.work, at, load4(bank.work, at) * tempering + offset)
+        store(bank.work, at, load4(bank.work, at) * load4(bank.values, TEMPER) + offset)
     assess(bank, code, y, chances)
+    tempering = temper(bank)
     size = abs(load4(bank.work, LOSS))
-    for k in range(bank.outputs):
-        work = shifted(bank.work, k * WORK)
+    for k in span(0, bank.outputs):
+        work, spread = (
+            shifted(bank.work, k * WORK),
+            find_gain(bank, scales.x, k, rows.dense.shape[1] + 1),
+        )
+        if spread < 0:
+            drop_covariances(bank, k)
+        store(work, SPREAD, load4(work, SPREAD) + vector4(abs(spread), 0.0, 0.0, 0.0))
         size = size + abs(load4(work, SLOPE)) + load4(work, SPREAD) * load4(work, STIFFNESS)
     if not total(size) < math.inf:
+        for k in span(0, bank.outputs):  # The pending correction has been made.
+            for j in span(0, bank.covered):
+                covariance_of(bank, k)[1][j] = 0.0
         return False
     share, evidence = weigh(bank, y, weight)
     varying = scales.counters[VARYING]
     drift_share = 1 / max(varying + (last - first), 1.0)
-    for k in range(bank.outputs):
+    for k in span(0, bank.outputs):
         plan_step(bank, k, tempering, evidence)
-    retrust(bank, tempering, share, evidence, varying + 1)
-    for k in range(bank.outputs):
+    bank.values[CLOCK] += evidence
+    for k in span(0, bank.outputs):
         update_dense(bank, scales, k, drift_share)
-        update_sparse(bank, rows, first, last, k, drift_share)
+        if last > first:
+            update_sparse(bank, rows, first, last, k, drift_share)
         if bank.values[L1] > 0 or bank.values[L2] > 0:
             penalize_dense(bank, scales, k, evidence)
         if bank.values[L1] > 0:
             pull_covered(bank, scales, k)
+    retrust(bank, tempering, share, varying + 1)
     return True

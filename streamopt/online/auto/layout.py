@@ -12,6 +12,7 @@ from streamopt.data.block import Floats
 from streamopt.online.vectors import Pointer, pointer, shifted
 
 FILTERS = 4
+STEADY_FILTERS = 2  # The first ones, which assume no drift.
 # The covariance costs its square in work for each row, so it stops at this many slots.
 COVERED_SLOTS = 128
 

@@ -25,6 +25,7 @@ from streamopt.online.auto.layout import (
     dense_of,
 )
 from streamopt.online.auto.weights import pull_to_zero, shrink
+from streamopt.online.loops import span
 from streamopt.online.rows import Rows
 from streamopt.online.scaling import INVERSE, Scales
 from streamopt.online.vectors import WIDE, Pointer, load4, load8, shifted, store
@@ -39,16 +40,16 @@ _STALE = 4.0
 def follow_scaler(bank: Bank, scales: Scales, regular: bool) -> None:
     """Restate the weights for the new readings, and keep each prior in step with its scale."""
     n = bank.slots
-    for output in range(bank.outputs):
+    for output in span(0, bank.outputs):
         matrix, pending, _ = covariance_of(bank, output)
         _take_square(matrix, pending, bank.covered)
-        for j in range(1, n):
+        for j in span(1, n):
             if scales.ratio[j] != 1 or scales.shift[j] != 0:
                 _restate(bank, output, j, scales.ratio[j], scales.shift[j])
         if bank.values[FORGET] > 0:
             _forget(bank, output)
     bank.values[FORGET] = 0.0
-    for j in range(1, n):
+    for j in span(1, n):
         inverse, anchor = scales.table[INVERSE * n + j], bank.marks[ANCHOR * n + j]
         changed = scales.ratio[j] != 1 or scales.shift[j] != 0
         if inverse == 0 or not (changed or (regular and anchor > 0)):
@@ -61,17 +62,17 @@ def follow_scaler(bank: Bank, scales: Scales, regular: bool) -> None:
             growth = 0.0
         owed = bank.values[L2] * inverse**2 * (bank.values[CLOCK] - bank.marks[PAID * n + j])
         bank.marks[PAID * n + j] = bank.values[CLOCK]
-        for output in range(bank.outputs):
+        for output in span(0, bank.outputs):
             _adjust_prior(bank, output, j, growth, stale, owed)
 
 
 @helper
 def _take_square(matrix: Pointer, vector: Pointer, n: int) -> None:
     """Subtract a vector's outer square from the matrix, and clear the vector."""
-    for j in range(n):
-        for k in range(0, n, WIDE):
+    for j in span(0, n):
+        for k in span(0, n, WIDE):
             store(matrix, j * n + k, load8(matrix, j * n + k) - load8(vector, k) * vector[j])
-    for j in range(n):
+    for j in span(0, n):
         vector[j] = 0.0
 
 
@@ -81,7 +82,7 @@ def _restate(bank: Bank, output: int, j: int, ratio: float, shift: float) -> Non
     n, covered, matrix = bank.slots, bank.covered, covariance_of(bank, output)[0]
     is_new = bank.marks[ANCHOR * n + j] == 0
     ratio = ratio if ratio > 0 else 1.0
-    for member in range(FILTERS):
+    for member in span(0, FILTERS):
         own = dense_of(bank, output, member)
         if is_new:
             own[VARIANCE * n + j] = bank.values[DENSE_PRIOR + member] / ratio**2
@@ -92,10 +93,10 @@ def _restate(bank: Bank, output: int, j: int, ratio: float, shift: float) -> Non
     if j < covered:
         if is_new:
             matrix[j * covered + j] = bank.values[DENSE_PRIOR] / ratio**2
-        for k in range(covered):
+        for k in span(0, covered):
             matrix[k] += matrix[j * covered + k] * shift
             matrix[j * covered + k] *= ratio
-        for k in range(covered):
+        for k in span(0, covered):
             matrix[k * covered] += matrix[k * covered + j] * shift
             matrix[k * covered + j] *= ratio
 
@@ -103,7 +104,7 @@ def _restate(bank: Bank, output: int, j: int, ratio: float, shift: float) -> Non
 @helper
 def _adjust_prior(bank: Bank, output: int, j: int, growth: float, stale: bool, owed: float) -> None:
     n, covered = bank.slots, bank.covered
-    for member in range(FILTERS):
+    for member in span(0, FILTERS):
         own, prior = dense_of(bank, output, member), bank.values[DENSE_PRIOR + member]
         variance = own[VARIANCE * n + j] + stale * prior
         mean, variance = shrink(own[MEAN * n + j], variance, growth / prior)
@@ -124,7 +125,7 @@ def _observe(bank: Bank, output: int, j: int, precision: float, toward_zero: flo
     matrix, pending, _ = covariance_of(bank, output)
     information = MOST_SHRINKAGE * precision / (1 + matrix[j * n + j] * precision)
     step, root = toward_zero * means[j] * information, math.sqrt(abs(information))
-    for k in range(n):
+    for k in span(0, n):
         means[k] -= matrix[j * n + k] * step
         pending[k] = matrix[j * n + k] * root
     _take_square(matrix, pending, n)
@@ -134,9 +135,9 @@ def _observe(bank: Bank, output: int, j: int, precision: float, toward_zero: flo
 def _forget(bank: Bank, output: int) -> None:
     """Scale down what the rows have taught the first filter, and leave it its prior."""
     n, factor, matrix = bank.covered, bank.values[FORGET], covariance_of(bank, output)[0]
-    for j in range(n * n):
+    for j in span(0, n * n):
         matrix[j] *= factor
-    for j in range(n):
+    for j in span(0, n):
         if matrix[j * n + j] > 0:
             prior = bank.values[DENSE_PRIOR if j else INTERCEPT_PRIOR]
             _observe(bank, output, j, (1 - 1 / factor) / prior, 0.0)
@@ -145,10 +146,11 @@ def _forget(bank: Bank, output: int) -> None:
 @helper
 def drop_covariances(bank: Bank, output: int) -> None:
     """Start the covariance afresh, after rounding has made it claim a negative variance."""
-    n, matrix = bank.covered, covariance_of(bank, output)[0]
-    for j in range(n):
+    n, (matrix, _, gain) = bank.covered, covariance_of(bank, output)
+    for j in span(0, n):
+        gain[j] = 0.0
         in_use = bank.marks[ANCHOR * bank.slots + j] > 0
-        for k in range(n):
+        for k in span(0, n):
             matrix[j * n + k] = 0.0
         matrix[j * n + j] = in_use * bank.values[DENSE_PRIOR if j else INTERCEPT_PRIOR]
 
@@ -159,12 +161,12 @@ def pull_covered(bank: Bank, scales: Scales, output: int) -> None:
     n, covered, own = bank.slots, bank.covered, dense_of(bank, output, 0)
     matrix, pending, _ = covariance_of(bank, output)
     _take_square(matrix, pending, covered)
-    for j in range(1, covered):
+    for j in span(1, covered):
         budget = bank.values[L1] * bank.values[CLOCK] * scales.table[INVERSE * n + j]
         old = own[PULL * n + j]
         mean, pull = pull_to_zero(own[MEAN * n + j], matrix[j * covered + j], old, budget)
         own[PULL * n + j], own[SHOWN * n + j] = pull, mean != 0 or budget == 0
-        for k in range(0, covered, WIDE):
+        for k in span(0, covered, WIDE):
             store(own, k, load8(own, k) - load8(matrix, j * covered + k) * (pull - old))
 
 
@@ -172,7 +174,7 @@ def pull_covered(bank: Bank, scales: Scales, output: int) -> None:
 def largest_stretch(bank: Bank, rows: Rows, first: int, last: int) -> float:
     """The greatest ratio of a sparse value to its feature's scale, or to 1 for a new feature."""
     stretch = 0.0
-    for entry in range(first, last):
+    for entry in span(first, last):
         scale, size = bank.sparse[rows.indices[entry] * bank.record], abs(rows.values[entry])
         if size > 2 * scale:
             stretch = max(stretch, size / scale if scale > 0 else size)
@@ -182,13 +184,13 @@ def largest_stretch(bank: Bank, rows: Rows, first: int, last: int) -> float:
 @helper
 def stretch_sparse(bank: Bank, rows: Rows, first: int, last: int) -> None:
     """Raise the scale of features that have outgrown it, by steps, so one outlier does little."""
-    for entry in range(first, last):
+    for entry in span(first, last):
         record = shifted(bank.sparse, rows.indices[entry] * bank.record)
         old, size = record[SCALE], abs(rows.values[entry])
         if 0 < 2 * old < size:
             record[SCALE] = new = min(size, 4 * old)
             precision = (new * new - old * old) / load4(bank.values, SPARSE_PRIOR)
-            for output in range(bank.outputs):
+            for output in span(0, bank.outputs):
                 at = HEADER + output * bank.fields
                 mean, variance = shrink(load4(record, at), load4(record, at + FILTERS), precision)
                 store(record, at, mean)

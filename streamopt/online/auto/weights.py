@@ -7,6 +7,7 @@ from streamopt.online.auto.layout import (
     BLEND,
     CLOCK,
     DRIFT,
+    FIELDS,
     FILTERS,
     HEADER,
     INFORMATION,
@@ -21,6 +22,7 @@ from streamopt.online.auto.layout import (
     SHOWN,
     SPARSE_PRIOR,
     SPREAD,
+    STEADY_FILTERS,
     STEP,
     VARIANCE,
     WORK,
@@ -28,6 +30,7 @@ from streamopt.online.auto.layout import (
     covariance_of,
     dense_of,
 )
+from streamopt.online.loops import span
 from streamopt.online.rows import TINY, Rows
 from streamopt.online.scaling import INVERSE, Scales
 from streamopt.online.vectors import (
@@ -40,6 +43,7 @@ from streamopt.online.vectors import (
     shifted,
     store,
     total,
+    vector4,
     zeros8,
 )
 
@@ -48,12 +52,12 @@ from streamopt.online.vectors import (
 def predict(bank: Bank, x: Pointer, rows: Rows, first: int, last: int, output: int) -> float:
     """The blended score alone. Changes nothing."""
     n, score = bank.slots, 0.0
-    for member in range(FILTERS):
+    for member in span(0, FILTERS):
         own, sums = dense_of(bank, output, member), zeros8()
-        for j in range(0, n, WIDE):
+        for j in span(0, n, WIDE):
             sums = sums + load8(own, MEAN * n + j) * load8(own, SHOWN * n + j) * load8(x, j)
         score += bank.values[BLEND + member] * total(sums)
-    for entry in range(first, last):
+    for entry in span(first, last):
         means = load4(
             bank.sparse, rows.indices[entry] * bank.record + HEADER + output * bank.fields
         )
@@ -63,46 +67,65 @@ def predict(bank: Bank, x: Pointer, rows: Rows, first: int, last: int, output: i
 
 @helper
 def score_dense(bank: Bank, x: Pointer, output: int) -> None:
-    """Each filter's score, and its variance, from the dense columns."""
-    n, work = bank.slots, shifted(bank.work, output * WORK)
-    for member in range(FILTERS):
-        own, scores, spreads = dense_of(bank, output, member), zeros8(), zeros8()
-        if member == 0:
-            scores, spreads = _score_covered(bank, x, output)
-        for j in range(bank.covered if member == 0 else 0, n, WIDE):
-            reading = load8(x, j)
-            scores = scores + load8(own, MEAN * n + j) * reading
-            spreads = spreads + load8(own, VARIANCE * n + j) * (reading * reading)
-        work[SCORE + member], work[SPREAD + member] = total(scores), total(spreads)
+    """Each filter's score from the dense columns, and its variance apart from the covariance's."""
+    n, first = bank.slots, dense_of(bank, output, 0)
+    a = b = c = d = spread_a = spread_b = spread_c = spread_d = zeros8()
+    for j in span(0, n, WIDE):
+        reading, own = load8(x, j), shifted(first, j)
+        a = a + load8(own, MEAN * n) * (load8(own, SHOWN * n) * reading)
+        if j >= bank.covered:
+            spread_a = spread_a + load8(own, VARIANCE * n) * (reading * reading)
+        b, spread_b = _add_terms(b, spread_b, shifted(own, FIELDS * n), n, reading)
+        c, spread_c = _add_terms(c, spread_c, shifted(own, 2 * FIELDS * n), n, reading)
+        d, spread_d = _add_terms(d, spread_d, shifted(own, 3 * FIELDS * n), n, reading)
+    work = shifted(bank.work, output * WORK)
+    store(work, SCORE, vector4(total(a), total(b), total(c), total(d)))
+    store(work, SPREAD, vector4(total(spread_a), total(spread_b), total(spread_c), total(spread_d)))
 
 
 @helper
-def _score_covered(bank: Bank, x: Pointer, output: int) -> tuple[Vector, Vector]:
-    """One trip through the covariance applies the last row's correction and finds this gain."""
-    n, own = bank.covered, dense_of(bank, output, 0)
+def _add_terms(
+    score: Vector, spread: Vector, own: Pointer, n: int, x: Vector
+) -> tuple[Vector, Vector]:
+    return score + load8(own, MEAN * n) * x, spread + load8(own, VARIANCE * n) * (x * x)
+
+
+@helper
+def find_gain(bank: Bank, x: Pointer, output: int, used: int) -> float:
+    """One trip through the covariance applies the last row's correction and finds this row's gain.
+
+    Returns the variance that the covered weights give the first filter's score.
+    """
+    n, spreads = bank.covered, zeros8()
     matrix, pending, gain = covariance_of(bank, output)
-    scores, spreads = zeros8(), zeros8()
-    for k in range(0, n, WIDE):
-        correction, even, odd = load8(pending, k), zeros8(), zeros8()
-        for j in range(0, n, 2):
-            upper = load8(matrix, j * n + k) - correction * pending[j]
-            lower = load8(matrix, j * n + n + k) - correction * pending[j + 1]
-            even, odd = even + upper * x[j], odd + lower * x[j + 1]
-            store(matrix, j * n + k, upper)
-            store(matrix, j * n + n + k, lower)
-        store(gain, k, even + odd)
-        shown = load8(own, MEAN * bank.slots + k) * load8(own, SHOWN * bank.slots + k)
-        scores, spreads = scores + shown * load8(x, k), spreads + (even + odd) * load8(x, k)
-    for k in range(0, n, WIDE):
-        store(pending, k, zeros8())
-    return scores, spreads
+    for k in span(0, n, WIDE):
+        correction, cells = load8(pending, k), shifted(matrix, k)
+        a = b = c = zeros8()
+        for j in span(0, min(used, n) - 2, 3):
+            a = a + _corrected(cells, 0, correction, pending[j]) * x[j]
+            b = b + _corrected(cells, n, correction, pending[j + 1]) * x[j + 1]
+            c = c + _corrected(cells, 2 * n, correction, pending[j + 2]) * x[j + 2]
+            cells = shifted(cells, 3 * n)
+        for j in span(min(used, n) // 3 * 3, min(used, n)):
+            a = a + _corrected(cells, 0, correction, pending[j]) * x[j]
+            cells = shifted(cells, n)
+        store(gain, k, a + b + c)
+        spreads = spreads + (a + b + c) * load8(x, k)
+    return float(total(spreads))
+
+
+@helper
+def _corrected(cells: Pointer, at: int, correction: Vector, factor: float) -> Vector:
+    corrected = load8(cells, at) - correction * factor
+    store(cells, at, corrected)
+    return corrected
 
 
 @helper
 def score_sparse(bank: Bank, rows: Rows, first: int, last: int, output: int) -> None:
     work, at = shifted(bank.work, output * WORK), HEADER + output * bank.fields
     scores, spreads = load4(work, SCORE), load4(work, SPREAD)
-    for entry in range(first, last):
+    for entry in span(first, last):
         record, x = shifted(bank.sparse, rows.indices[entry] * bank.record), rows.values[entry]
         if record[SCALE] == 0 and abs(x) > TINY:
             _open_record(bank, record, x)
@@ -117,7 +140,7 @@ def _open_record(bank: Bank, record: Pointer, x: float) -> None:
     """A feature's first value sets its prior, unless a batch fit has left it a tighter one."""
     record[SCALE] = abs(x)
     prior = load4(bank.values, SPARSE_PRIOR) / (x * x)
-    for output in range(bank.outputs):
+    for output in span(0, bank.outputs):
         at = HEADER + output * bank.fields + FILTERS
         store(record, at, min(prior, load4(record, at)) if record[at] > 0 else prior)
 
@@ -151,27 +174,32 @@ def update_dense(bank: Bank, scales: Scales, output: int, drift_share: float) ->
     n, work = bank.slots, shifted(bank.work, output * WORK)
     _, pending, gain = covariance_of(bank, output)
     own, step, root = dense_of(bank, output, 0), work[STEP], math.sqrt(work[INFORMATION])
-    for j in range(0, bank.covered, WIDE):
+    for j in span(0, bank.covered, WIDE):
         store(own, MEAN * n + j, load8(own, MEAN * n + j) - load8(gain, j) * step)
         store(pending, j, load8(gain, j) * root)
-    for member in range(FILTERS):
-        own, drift = dense_of(bank, output, member), bank.values[DRIFT + member] * drift_share
-        step, information = work[STEP + member], work[INFORMATION + member]
-        for j in range(bank.covered if member == 0 else 0, n, WIDE):
-            mean, variance = load8(own, MEAN * n + j), load8(own, VARIANCE * n + j)
-            mean, variance = _absorb(mean, variance, load8(scales.x, j), step, information)
-            store(own, MEAN * n + j, mean)
-            extra = load8(scales.is_intercept, j) * bank.values[INTERCEPT_DRIFT + member]
-            store(own, VARIANCE * n + j, variance + (extra + drift))
+    for j in span(0, n, WIDE):
+        x, is_intercept = load8(scales.x, j), load8(scales.is_intercept, j)
+        for member in range(FILTERS):
+            if member > 0 or j >= bank.covered:
+                at = shifted(own, member * FIELDS * n + j)
+                step, information = work[STEP + member], work[INFORMATION + member]
+                mean, variance = _absorb(
+                    load8(at, MEAN * n), load8(at, VARIANCE * n), x, step, information
+                )
+                if member >= STEADY_FILTERS:
+                    variance = variance + bank.values[DRIFT + member] * drift_share
+                    variance = variance + is_intercept * bank.values[INTERCEPT_DRIFT + member]
+                store(at, MEAN * n, mean)
+                store(at, VARIANCE * n, variance)
 
 
 @helper
 def penalize_dense(bank: Bank, scales: Scales, output: int, elapsed: float) -> None:
     """One row's penalties, on the weights that the covariance does not cover."""
     n, l2, budget = bank.slots, bank.values[L2] * elapsed, bank.values[L1] * bank.values[CLOCK]
-    for member in range(FILTERS):
+    for member in span(0, FILTERS):
         own = dense_of(bank, output, member)
-        for j in range(bank.covered if member == 0 else 0, n, WIDE):
+        for j in span(bank.covered if member == 0 else 0, n, WIDE):
             inverse = load8(scales.table, INVERSE * n + j) * (1.0 - load8(scales.is_intercept, j))
             mean, variance = load8(own, MEAN * n + j), load8(own, VARIANCE * n + j)
             mean, variance = shrink(mean, variance, inverse * inverse * l2)
@@ -193,7 +221,7 @@ def update_sparse(
     step, information = load4(work, STEP), load4(work, INFORMATION)
     drift = load4(bank.values, DRIFT) * drift_share
     l1, l2, clock = bank.values[L1], bank.values[L2], bank.values[CLOCK]
-    for entry in range(first, last):
+    for entry in span(first, last):
         record, x = shifted(bank.sparse, rows.indices[entry] * bank.record), rows.values[entry]
         if record[SCALE] == 0 or x == 0:
             continue

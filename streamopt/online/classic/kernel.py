@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streamopt.compiled import helper, strict_kernel
 from streamopt.data.block import Floats
-from streamopt.model.formulas import LOGISTIC, LossCode, pointwise, softmax
+from streamopt.model.formulas import HINGE, LOGISTIC, LossCode, pointwise, softmax
 from streamopt.online.classic.steps import (
     ADAGRAD,
     ADAM,
@@ -55,7 +55,8 @@ from streamopt.online.classic.steps import (
     shown,
     steps_weight,
 )
-from streamopt.online.rows import HUGE, Flags, Rows, entries_of, given_for, is_usable
+from streamopt.online.loops import span
+from streamopt.online.rows import HUGE, Flags, Rows, borrow, entries_of, given_for, is_usable
 from streamopt.online.scaling import (
     INVERSE,
     Scales,
@@ -67,7 +68,17 @@ from streamopt.online.scaling import (
     scales_of,
     standardize,
 )
-from streamopt.online.vectors import WIDE, Pointer, load8, pointer, shifted, store, total, zeros8
+from streamopt.online.vectors import (
+    WIDE,
+    Pointer,
+    borrowed,
+    load8,
+    pointer,
+    shifted,
+    store,
+    total,
+    zeros8,
+)
 
 # Weights have diverged once they are this many times what the targets could call for.
 _RUNAWAY = 1e6
@@ -97,7 +108,7 @@ def learn_rows(
     slopes: Floats,
 ) -> int:
     """Score each row and then learn it. Returns how many rows came before any divergence."""
-    scales = scales_of(table, scratch)
+    rows, slopes, scales = borrow(rows), borrowed(slopes), scales_of(table, scratch)
     own = Weights(
         pointer(values),
         pointer(dense),
@@ -106,13 +117,13 @@ def learn_rows(
         len(dense),
         sparse.shape[1],
     )
-    for i in range(len(scores)):
+    for i in span(0, len(scores)):
         y, weight, offset = given_for(rows, i)
         fetch(scales, rows, i)
         learned[i], norm = is_usable(y, weight, offset), 0.0
-        for attempt in range(2):  # A row that changes the scaler is scored again.
+        for attempt in span(0, 2):  # A row that changes the scaler is scored again.
             unusual = standardize(scales)
-            for k in range(own.outputs):
+            for k in span(0, own.outputs):
                 slopes[k], prediction, norm = _score(own, scales, rows, i, k)
                 if attempt == 0:
                     scores[i, k] = prediction + offset
@@ -147,13 +158,13 @@ def _score(own: Weights, scales: Scales, rows: Rows, i: int, k: int) -> tuple[fl
     n, values = scales.slots, own.values
     dense = shifted(own.dense, k * FIELDS * n)
     sums, lags, squares = zeros8(), zeros8(), zeros8()
-    for j in range(0, n, WIDE):
+    for j in span(0, n, WIDE):
         x = load8(scales.x, j)
         sums, squares = sums + load8(dense, WEIGHT * n + j) * x, squares + x * x
         lags = lags + load8(dense, FIRST * n + j) * x
     score, lag, norm = total(sums), total(lags), total(squares)
     first, last = entries_of(rows, i)
-    for entry in range(first, last):
+    for entry in span(first, last):
         record, value = shifted(own.sparse, rows.indices[entry] * own.record), rows.values[entry]
         weight, behind = settled(values, record, HEADER + k * FIELDS)
         score, lag, norm = score + weight * value, lag + behind * value, norm + value * value
@@ -164,9 +175,9 @@ def _score(own: Weights, scales: Scales, rows: Rows, i: int, k: int) -> tuple[fl
 def _follow_scaler(own: Weights, scales: Scales) -> None:
     """Keep the predictions as they were, except where a column has far outgrown its scale."""
     n, values = scales.slots, own.values
-    for k in range(own.outputs):
+    for k in span(0, own.outputs):
         dense = shifted(own.dense, k * FIELDS * n)
-        for j in range(1, n):
+        for j in span(1, n):
             ratio, shift = scales.ratio[j], scales.shift[j]
             if ratio > values[LARGEST_RATIO]:
                 ratio, shift = 1.0, shift / ratio
@@ -206,22 +217,24 @@ def _find_slopes(
 ) -> bool:
     """Turn scores into weighted slopes, in place. False if a step on them would run away."""
     outputs, stiffness, largest, steepest = len(z), 0.5, 0.0, 0.0
-    for k in range(outputs):
+    share = weight / values[MEAN_WEIGHT]
+    is_held_back = values[IS_GUARDED] and values[KIND] < ADAGRAD
+    overshoot = 2 * share * norm * values[BASE_RATE] / (1 - values[BETA]) * is_held_back
+    for k in span(0, outputs):
         largest += abs(z[k])
         z[k] += values[LEVEL] + offset
     if outputs > 1 and code.kind == LOGISTIC:
         softmax(z, int(y), z)
         z[int(y)] -= 1
     else:
-        for k in range(outputs):
+        for k in span(0, outputs):
             _, z[k], stiffness = pointwise(code, y if outputs == 1 else 1.0 * (k == y), z[k])
-    share = weight / values[MEAN_WEIGHT]
-    if values[IS_GUARDED] and values[KIND] < ADAGRAD:
-        stiffness = max(stiffness, abs(z[0]) if values[IS_COUNT] else 0.25)
-        overshoot = 2 * share * stiffness * norm * values[BASE_RATE] / (1 - values[BETA])
-        if overshoot > 1:
-            share /= overshoot
-    for k in range(outputs):
+    share /= max(overshoot * (0.25 if code.kind == LOGISTIC else 1.0), 1.0)
+    if code.kind > HINGE:  # These losses can be steeper than the squared one.
+        stiffness = max(stiffness, abs(z[0]) * values[IS_COUNT])
+        if overshoot * stiffness > max(overshoot, 1.0):
+            share = weight / (values[MEAN_WEIGHT] * overshoot * stiffness)
+    for k in span(0, outputs):
         z[k] *= share
         steepest += abs(z[k])
     reach = _RUNAWAY * (1 + values[LARGEST_TARGET])
@@ -233,18 +246,18 @@ def _find_slopes(
 def _gather(own: Weights, scales: Scales, rows: Rows, i: int, slopes: Floats) -> None:
     n, values = scales.slots, own.values
     values[IN_BATCH] += 1
-    for k in range(own.outputs):
+    for k in span(0, own.outputs):
         gradient, slope = shifted(own.dense, (k * FIELDS + GRADIENT) * n), slopes[k]
-        for j in range(0, n, WIDE):
+        for j in span(0, n, WIDE):
             store(gradient, j, load8(gradient, j) + load8(scales.x, j) * slope)
     first, last = entries_of(rows, i)
-    for entry in range(first, last):
+    for entry in span(first, last):
         record, value = shifted(own.sparse, rows.indices[entry] * own.record), rows.values[entry]
         if not record[WAITING]:
             record[WAITING], own.waiting[int(values[WAITING_COUNT])] = 1.0, rows.indices[entry]
             values[WAITING_COUNT] += 1
         record[ENERGY] += value * value
-        for k in range(own.outputs):
+        for k in span(0, own.outputs):
             record[HEADER + k * FIELDS + GRADIENT] += slopes[k] * value
 
 
@@ -252,23 +265,23 @@ def _gather(own: Weights, scales: Scales, rows: Rows, i: int, slopes: Floats) ->
 def _step(own: Weights, scales: Scales) -> None:
     values = own.values
     waiting, share = int(values[WAITING_COUNT]), 1 / values[IN_BATCH]
-    for place in range(waiting):
+    for place in span(0, waiting):
         record = shifted(own.sparse, int(own.waiting[place]) * own.record)
-        for at in range(HEADER, own.record, FIELDS):
+        for at in span(HEADER, own.record, FIELDS):
             record[at + WEIGHT], record[at + FIRST] = settled(values, record, at)
         record[LAST_CLOCK], record[LAST_STEP], record[WAITING] = values[CLOCK], values[STEPS], 0.0
     lag = steps_weight(values[STEPS]) * values[IS_AVERAGED]
     _advance(values)
-    for place in range(waiting):
+    for place in span(0, waiting):
         record = shifted(own.sparse, int(own.waiting[place]) * own.record)
-        for at in range(HEADER, own.record, FIELDS):
+        for at in span(HEADER, own.record, FIELDS):
             old, gradient = record[at + WEIGHT], record[at + GRADIENT] * share
             new, first, second = descend(
                 values, old, gradient, record[at + FIRST], record[at + SECOND]
             )
             record[at + WEIGHT], record[at + GRADIENT] = new, 0.0
             record[at + FIRST], record[at + SECOND] = first + (new - old) * lag, second
-    for k in range(own.outputs):
+    for k in span(0, own.outputs):
         _step_dense(values, shifted(own.dense, k * FIELDS * scales.slots), scales, share, lag)
 
 
@@ -292,7 +305,7 @@ def _advance(values: Pointer) -> None:
 @helper
 def _step_dense(values: Pointer, dense: Pointer, scales: Scales, share: float, lag: float) -> None:
     n, is_ftrl = scales.slots, values[KIND] == FTRL
-    for j in range(0, n, WIDE):
+    for j in span(0, n, WIDE):
         at = shifted(dense, j)
         old, gradient = load8(at, WEIGHT * n), load8(at, GRADIENT * n) * share
         new, first, second = descend(
@@ -314,8 +327,8 @@ def _step_dense(values: Pointer, dense: Pointer, scales: Scales, share: float, l
 @strict_kernel
 def settle_all(values: Floats, sparse: Floats, weights: Floats) -> None:
     """Fill `weights[output, feature]` with what predictions use now."""
-    for feature in range(weights.shape[1]):
+    for feature in span(0, weights.shape[1]):
         record = shifted(pointer(sparse), feature * sparse.shape[1])
-        for k in range(weights.shape[0]):
+        for k in span(0, weights.shape[0]):
             weight, first = settled(pointer(values), record, HEADER + k * FIELDS)
             weights[k, feature] = shown(pointer(values), weight, first)
