@@ -9,8 +9,9 @@ from streamopt.data.encoder import Encoder
 from streamopt.data.frames import as_table
 from streamopt.data.labels import MAX_CLASSES, Label, Labels, sorted_classes
 from streamopt.data.output import TableWriter, neutralised, table_bytes, terminal_safe
-from streamopt.data.readers.files import Files, Piece, as_files
+from streamopt.data.readers.files import Files, as_files
 from streamopt.data.readers.formats import FORMATS, SAMPLE_BYTES, Format, format_of
+from streamopt.data.readers.pieces import Piece
 from streamopt.data.readers.sources import open_bytes
 from streamopt.data.remarks import describe, id_like
 from streamopt.data.schema import Schema

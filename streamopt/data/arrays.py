@@ -75,8 +75,8 @@ def raise_if_non_finite(block: Block, first_row: int = 0) -> None:
     if faults:
         row, column, value = min(faults)
         raise InputError(
-            f"X has {'NaN' if np.isnan(value) else value} at row {first_row + row}, column {column}; "
-            "only tables and records may have missing values, and none may be infinite"
+            f"X has {str(value).replace('nan', 'NaN')} at row {first_row + row}, "
+            f"column {column}; only tables and records may have missing values"
         )
 
 

@@ -76,8 +76,12 @@ def texts(values: Iterable[str]) -> Any:
     encoded = [value.encode(errors="replace") for value in values]
     starts = np.zeros(len(encoded) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)), out=starts[1:])
-    buffers = [None, pa.py_buffer(starts), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(TEXT, len(encoded), buffers)
+    return from_text_buffers(starts, b"".join(encoded))
+
+
+def from_text_buffers(starts: NDArray[np.int64], data: Any) -> Any:
+    buffers = [None, pa.py_buffer(starts), pa.py_buffer(data)]
+    return pa.Array.from_buffers(TEXT, len(starts) - 1, buffers)
 
 
 def from_numbers(values: NDArray[Any]) -> Any:

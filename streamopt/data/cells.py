@@ -42,7 +42,7 @@ AMBIGUOUS = "is ambiguous"
 
 _CURRENCY = "[$€£¥₹]"
 _DECORATED = re.compile(
-    rf"(?P<sign>[-+−]?)(?:{_CURRENCY}\s?)?(?P<inner>-?)(?P<digits>[0-9.,][0-9.,'’\s]*?)"
+    rf"(?P<sign>[-+−]?)(?:{_CURRENCY}\s?(?P<inner>-)?)?(?P<digits>[0-9.,][0-9.,'’\s]*?)"
     rf"(?P<exponent>[eE][-+]?[0-9]+)?(?:\s?(?:(?P<percent>%)|{_CURRENCY}))?"
 )
 _DIGITS = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from streamopt.errors import InputError, SettingsError
@@ -84,6 +84,7 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().lstrip("\ufeff")
 
 
+@lru_cache(maxsize=1024)
 def folded(name: str) -> str:
     """A name without the differences of case and spacing that people do not mean."""
     return "_".join(tidy(name).casefold().split())
@@ -91,7 +92,7 @@ def folded(name: str) -> str:
 
 def aliases(found: Collection[str], known: Iterable[str]) -> dict[str, str]:
     """Map each found name that is another spelling of an absent known name to that name."""
-    known = dict.fromkeys(known)
+    known, found = dict.fromkeys(known), dict.fromkeys(found)
     absent = {folded(name): name for name in known if name not in found}
     others = [name for name in found if name not in known] if absent else []
     return {name: absent.pop(folded(name)) for name in others if folded(name) in absent}
@@ -104,12 +105,28 @@ def require(wanted: Iterable[str], found: Collection[str], source: str) -> None:
             raise InputError(f"{source or 'the data'} has no column {name!r}{_hint(name, found)}")
 
 
-def _hint(name: str, found: Collection[str]) -> str:
+def refuse_misspelt(wanted: Collection[str], found: Collection[str], source: str) -> None:
+    """Like `require`, for records: a key may be yet to come, unless one very like it is there."""
+    others = [name for name in found if name not in wanted]
+    spelled = set(map(folded, found))
+    require(
+        [name for name in wanted if folded(name) not in spelled and _nearest(name, others, 0.65)],
+        others,
+        source,
+    )
+
+
+def _nearest(name: str, found: Collection[str], likeness: float) -> str | None:
     from difflib import get_close_matches
 
     spellings = {folded(other): other for other in found}
-    if near := get_close_matches(folded(name), spellings, n=1):
-        return f"; did you mean {shown(spellings[near[0]])}?"
+    near = get_close_matches(folded(name), spellings, 1, likeness)
+    return spellings[near[0]] if near else None
+
+
+def _hint(name: str, found: Collection[str]) -> str:
+    if near := _nearest(name, found, 0.6):
+        return f"; did you mean {shown(near)}?"
     listed = ", ".join(map(shown, list(found)[:8])) + (", …" if len(found) > 8 else "")
     return f"; its columns are {listed}" if found else ""
 

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from streamopt.data import cells, values
 from streamopt.data.arrays import widened
 from streamopt.data.block import Block
-from streamopt.data.columns import MAX_COLUMNS, Columns, Kind, require
+from streamopt.data.columns import MAX_COLUMNS, Columns, Kind, refuse_misspelt, require
 from streamopt.data.frames import as_table
 from streamopt.data.layout import CodedRecord, Layout
-from streamopt.data.records import kind_of
+from streamopt.data.records import flattened, kind_of
 from streamopt.data.schema import Classes, Schema, with_vectors
 from streamopt.data.table import Record, Table
 from streamopt.errors import InputError, SettingsError
@@ -123,13 +123,13 @@ class Encoder:
         return dense_places, self.vocabulary.absorb(other.vocabulary)
 
     def _blocks(self, table: Table) -> list[Block]:
+        if not self.layout.kinds and not self._bare_widths:
+            check_options(self.layout.columns, table)
         if table.bare is not None or self._bare_widths:
             return [self._by_place(table)]
         if table.records is not None or self.layout.is_open:
             return self._from_records(table)
         table = table.spelled_as(self.layout.kinds)
-        if not table.ragged and not self.layout.kinds:
-            check_options(self.layout.columns, table)
         blocks, start = [], 0
         for row, kinds in sorted(new_columns(table, self.layout).items()):
             if row > start:
@@ -149,7 +149,6 @@ class Encoder:
         block = table.bare
         if block is not None and not self.layout.kinds:
             if self._bare_widths is None:
-                check_options(self.layout.columns, table)
                 self._bare_widths = block.dense.shape[1], block.width - block.dense.shape[1]
                 self._first_index = 0 if table.ragged else None
             elif table.ragged and not self.dense_width:
@@ -240,9 +239,14 @@ _COUNT: Kind = "count"
 
 def check_options(columns: Columns, table: Table) -> None:
     """Refuse options that name columns which an in-memory table lacks. Readers check their own."""
-    if not table.source:
-        named = [name for name in columns.named if name not in columns.roles.values()]
+    named = [name for name in columns.named if name not in columns.roles.values()]
+    if table.source or not named:
+        return
+    if table.records is None:
         require(named, [*table.columns, *columns.roles.values()], "")
+    elif table.rows > 1:
+        keys = {key: None for record in table.records[:1000] for key in flattened(record)}
+        refuse_misspelt(named, keys, "")
 
 
 def new_columns(table: Table, layout: Layout) -> dict[int, dict[str, Kind]]:

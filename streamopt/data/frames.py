@@ -43,6 +43,8 @@ def as_table(
 
 
 def _features(X: Any, columns: Columns, first_row: int) -> Table:
+    if hasattr(X, "collect_schema") and not hasattr(X, "shape"):  # A lazy frame.
+        X = X.collect()
     if isinstance(X, Mapping) and not (X and all(map(_is_vector, X.values()))):
         X = [X]
     if isinstance(X, list | tuple) and (not X or isinstance(X[0], Mapping)):
@@ -62,8 +64,6 @@ def _is_vector(value: Any) -> bool:
 
 
 def _from_frame(frame: Any, columns: Columns, first_row: int) -> Table:
-    if hasattr(frame, "collect"):
-        frame = frame.collect()
     matrix = _shared_matrix(frame)
     named = _named_columns(frame) if matrix is None else zip(frame.columns, matrix.T, strict=True)
     as_text = {*columns.categorical, *columns.text}
@@ -83,6 +83,7 @@ def _from_frame(frame: Any, columns: Columns, first_row: int) -> Table:
         columns={name: column for name, (column, _) in found},
         kinds={name: kind for name, (_, kind) in found if kind},
         matrix=matrix,
+        matrix_names=[] if matrix is None else [name for name, _ in found],
     ).spelled_as(columns.named)
 
 
@@ -143,6 +144,7 @@ def _with_role(table: Table, role: str, given: Any) -> Table:
 
 
 def _vector(given: Any, name: str) -> _Column:
+    given = _decoded(given)
     shape = getattr(given, "shape", None)
     if hasattr(given, "to_arrow") and shape is not None and len(shape) == 1:
         given = given.to_arrow()
@@ -159,6 +161,12 @@ def _vector(given: Any, name: str) -> _Column:
     return leaves[0][1]
 
 
+def _decoded(column: Any) -> Any:
+    """A pandas categorical as its values, so that numeric classes stay numbers."""
+    is_categorical = getattr(getattr(column, "dtype", None), "name", None) == "category"
+    return np.asarray(column) if is_categorical else column
+
+
 def _pop(table: Table, name: str) -> tuple[Table, _Column]:
     if table.bare is not None:
         raise SettingsError(f"X is a bare array, so it has no column {name!r}")
@@ -166,7 +174,7 @@ def _pop(table: Table, name: str) -> tuple[Table, _Column]:
         table = table.spelled_as([name])
         require([name], table.columns, table.source)
         rest = {other: column for other, column in table.columns.items() if other != name}
-        return replace(table, columns=rest, matrix=None), (
+        return replace(table, columns=rest, matrix=None, matrix_names=()), (
             table.columns[name],
             table.kinds.get(name),
         )

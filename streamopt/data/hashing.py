@@ -3,7 +3,12 @@
 A key is the FNV-1a hash of a feature's name in UTF-8. Saved models depend on that.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import uint64, void
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from streamopt.compiled import helper, strict_kernel
@@ -15,7 +20,7 @@ FNV_BASIS = 0xCBF29CE484222325
 _FNV_PRIME = 0x100000001B3
 _PRIME = np.uint64(_FNV_PRIME)
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-_HALF = np.uint64(32)
+_HALF, _AHEAD, _PAIR_BYTES = np.uint64(32), np.uint64(24), np.uint64(16)
 
 
 def key_of(name: str) -> int:
@@ -52,6 +57,17 @@ def hash_texts(
         keys[row] = key
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(context: Any, address: Any) -> Any:
+    def generate(context: Any, build: Any, signature: Any, args: Any) -> None:
+        pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
+        type_ = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
+        function = build.module.declare_intrinsic("llvm.prefetch", [pointer], type_)
+        build.call(function, [build.inttoptr(args[0], pointer), integer(0), integer(3), integer(1)])
+
+    return void(uint64), generate
+
+
 @strict_kernel
 def assign_slots(
     keys: Keys, table: Keys, size: int, room: int, capacity: int, slots: NDArray[np.int32]
@@ -62,7 +78,10 @@ def assign_slots(
     the `capacity` slots that follow the named ones or, if `capacity` is 0, gets -1.
     """
     mask = np.uint64(len(table) - 1)
-    for entry in range(len(keys)):
+    base, last = np.uint64(table.ctypes.data), np.uint64(len(keys) - 1)
+    for entry in range(np.uint64(len(keys))):
+        ahead = (keys[min(entry + _AHEAD, last)] * _GOLDEN_RATIO) >> _HALF
+        _prefetch(base + (ahead & mask) * _PAIR_BYTES)
         key = keys[entry]
         mixed = (key * _GOLDEN_RATIO) >> _HALF
         at = mixed & mask

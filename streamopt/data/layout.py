@@ -50,8 +50,8 @@ class Layout:
     def encode(self, table: Table, vocabulary: Vocabulary, grow: bool) -> Block:
         """Encode a table of columns, leaving NaN where numbers are missing."""
         numbers, gaps = self.numbers(table)
-        if table.matrix is not None and not gaps and list(table.columns) == self.dense_names:
-            dense = table.matrix
+        if table.matrix is not None and table.matrix_names == self.dense_names:
+            dense = table.matrix.copy() if gaps else table.matrix  # Gaps get filled in place.
         else:
             dense = side_by_side(numbers, table.rows)
         return Block(dense, self.sparse(table, gaps, vocabulary, grow))

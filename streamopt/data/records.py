@@ -9,12 +9,13 @@ import numpy as np
 
 from streamopt.data import cells, dates
 from streamopt.data.cells import CellError
-from streamopt.data.columns import Columns, Kind, aliases, tidy
+from streamopt.data.columns import MAX_COLUMNS, Columns, Kind, aliases, tidy
 from streamopt.data.table import Record
 from streamopt.data.values import Reading, is_dense
 from streamopt.errors import InputError
 
 MAX_DEPTH = 32
+TOO_DEEP = f"the record is nested more than {MAX_DEPTH} deep"
 _EXACT = 2**53
 _SCALARS = (str, float, int, bool, type(None))
 
@@ -34,9 +35,11 @@ def word_prefix(column: str) -> str:
 def flattened(record: Record) -> dict[str, Any]:
     """A record with text keys, in which nested objects and lists have dotted names."""
     if not isinstance(record, Mapping):
-        raise InputError(f"a record must be a dict, not {type(record).__name__}")
+        raise InputError(f"a record must be one object (a dict), not a {type(record).__name__}")
     flat: dict[str, Any] = {}
     _flatten(record.items(), "", flat, MAX_DEPTH)
+    if len(flat) > MAX_COLUMNS:
+        raise InputError(f"the record has more than {MAX_COLUMNS:,} values")
     return flat
 
 
@@ -44,7 +47,7 @@ def _flatten(
     items: Iterable[tuple[Any, Any]], prefix: str, flat: dict[str, Any], depth: int
 ) -> None:
     if depth == 0:
-        raise InputError(f"the record is nested more than {MAX_DEPTH} deep")
+        raise InputError(TOO_DEEP)
     for key, value in items:
         name = prefix + (key.strip() if type(key) is str and key.isascii() else tidy(str(key)))
         if type(value) in _SCALARS:

@@ -99,11 +99,7 @@ class Schema:
 
     def _by_place(self, table: Table) -> Block:
         if table.bare is None:
-            block = Block(
-                side_by_side(self._unnamed(table), table.rows)
-                if table.matrix is None
-                else table.matrix
-            )
+            block = Block(self._unnamed(table))
         elif table.ragged and table.bare.sparse is not None and self.bare_widths:
             # LIBSVM rows list only the features that they have, and some may be new to the model.
             first = 1 if self.first_index is None else self.first_index
@@ -123,19 +119,21 @@ class Schema:
             raise InputError(f"the model has {self.width} features but the data has {block.width}")
         return block
 
-    def _unnamed(self, table: Table) -> list[NDArray[Any]]:
+    def _unnamed(self, table: Table) -> NDArray[Any]:
         """The columns of a table, in order, for a model that was fitted to an array."""
         if table.records is not None:
             raise InputError("the model was fitted to an array, so it cannot match records by name")
         names = [name for name in table.columns if name not in self.columns.unused]
         if set(self.feature_names) <= set(names):
             names = self.feature_names
+        if table.matrix is not None and table.matrix_names == names:
+            return table.matrix
         converted = {
             name: values.convert(table.columns[name], values.Reading("number")) for name in names
         }
         for name, (_, faults) in converted.items():
             table.refuse(faults, name)
-        return [numbers for numbers, _ in converted.values()]
+        return side_by_side([numbers for numbers, _ in converted.values()], table.rows)
 
     def to_state(self) -> dict[str, Any]:
         return {

@@ -53,8 +53,7 @@ def survey(table: Table, columns: Columns | None = None, classify: bool | None =
         classes = labelled.labels.distinct(MAX_CLASSES if is_classes else 2)
         if classes is None and is_classes:
             raise too_many_classes()
-    if table.records is None and not table.ragged:
-        check_options(columns, table)
+    check_options(columns, table)
     schema, sums = _features(labelled, columns)
     notes = (*table.notes, *id_like(labelled, schema.layout))
     return Survey(

@@ -53,8 +53,9 @@ class Table:
     ids: values.Values | None = None
     # The kinds that the source has settled. A column of dates then holds seconds.
     kinds: Mapping[str, Kind] = field(default_factory=dict)
-    # The columns side by side, where they are views of one array.
+    # The array of which the columns in `matrix_names` are views, if there is one.
     matrix: NDArray[Any] | None = None
+    matrix_names: Sequence[str] = ()
     # The source names only the features that a row has, so an absent one is no mistake.
     ragged: bool = False
     source: str = ""
@@ -92,10 +93,11 @@ class Table:
             for name in ("weights", "offset", "ids", "matrix")
             if (part := getattr(self, name)) is not None
         }
-        if self.matrix is None:
-            columns = {name: values.take(column, rows) for name, column in self.columns.items()}
-        else:
-            columns = dict(zip(self.columns, parts["matrix"].T, strict=True))
+        views = dict(zip(self.matrix_names, np.transpose(parts.get("matrix", [])), strict=True))
+        columns = {
+            name: views[name] if name in views else values.take(column, rows)
+            for name, column in self.columns.items()
+        }
         bare, labels = self.bare and self.bare.take(rows), self.labels and self.labels.take(rows)
         return replace(
             self,
@@ -125,19 +127,21 @@ class Table:
             self,
             columns={renamed.get(name, name): column for name, column in self.columns.items()},
             kinds={renamed.get(name, name): kind for name, kind in self.kinds.items()},
+            matrix_names=[renamed.get(name, name) for name in self.matrix_names],
         )
 
     @cached_property
     def totals(self) -> dict[str, float]:
         """The sum of each numeric column. Where it is finite, no value needs a closer look."""
         with np.errstate(all="ignore"):
-            if self.matrix is not None:
-                return dict(zip(self.columns, self.matrix.sum(0, np.float64).tolist(), strict=True))
-            return {
-                name: float(column.sum(dtype=np.float64))
-                for name, column in self.columns.items()
-                if isinstance(column, np.ndarray)
-            }
+            sums = (
+                [] if self.matrix is None else np.einsum("ij->j", self.matrix, dtype=float).tolist()
+            )
+            totals = dict(zip(self.matrix_names, sums, strict=True))
+            for name, column in self.columns.items():
+                if isinstance(column, np.ndarray) and name not in totals:
+                    totals[name] = float(column.sum(dtype=np.float64))
+        return totals
 
     def as_records(self) -> Sequence[Record]:
         if self.records is not None:

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamopt.data import arrow, cells
-from streamopt.data.columns import Kind
+from streamopt.data.columns import MAX_COLUMNS, Kind
 from streamopt.data.values import Values
+from streamopt.errors import InputError
 
 _TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -49,7 +50,12 @@ def arrow_leaves(
 def _items(column: Any) -> Iterator[Any]:
     lengths = np.nan_to_num(arrow.numbers(pc.list_value_length(column))).astype(np.int64)
     starts, flat = np.cumsum(lengths) - lengths, column.flatten()
-    for place in range(lengths.max(initial=0)):
+    longest = int(lengths.max(initial=0))
+    if longest > MAX_COLUMNS or longest * len(column) > 100 * (len(flat) + len(column)):
+        raise InputError(
+            f"a column of lists is too long or too uneven to spread over {longest:,} columns"
+        )
+    for place in range(longest):
         yield flat.take(pa.array(starts + place, mask=lengths <= place))
 
 

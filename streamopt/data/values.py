@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,8 @@ def _as_plain_numbers(values: Values) -> Reading | None:
 
 
 def _as_numbers(counts: Mapping[str, int], declared_text: bool) -> Reading | None:
+    if _is_mostly_words(counts, cells.readings):
+        return None
     numbers = {text: found for text in counts if (found := cells.readings(text))}
     fractional = any(value % 1 for found in numbers.values() for value in found.values())
     if not numbers or (any(map(_CODE.fullmatch, numbers)) and not fractional):
@@ -151,6 +154,8 @@ def _as_numbers(counts: Mapping[str, int], declared_text: bool) -> Reading | Non
 
 
 def _as_dates(counts: Mapping[str, int]) -> Reading | None:
+    if _is_mostly_words(counts, dates.readings):
+        return None
     moments = {text: found for text in counts if (found := dates.readings(text))}
     if 2 * len(moments) < len(counts) or not _are_strays(counts, moments, varied=True):
         return None
@@ -162,6 +167,11 @@ def _as_dates(counts: Mapping[str, int]) -> Reading | None:
         "time" if kinds["time"] else "datetime" if kinds["datetime"] and not midnight else "date"
     )
     return Reading(kind, date_order=_favourite(moments.values()))
+
+
+def _is_mostly_words(counts: Mapping[str, int], read: Callable[[str], object]) -> bool:
+    """A short cut for columns with many levels."""
+    return len(counts) > 200 and sum(map(bool, map(read, islice(counts, 200)))) < 20
 
 
 def _are_strays(counts: Mapping[str, int], readable: Mapping[str, Any], varied: bool) -> bool:

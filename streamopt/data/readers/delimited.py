@@ -1,8 +1,7 @@
-"""CSV and TSV records to tables. Arrow parses; anything it would misread is set right first."""
+"""CSV and TSV records to tables. Anything that Arrow would misread is set right first."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +14,10 @@ from streamopt.data.readers.typist import Typist, placed
 from streamopt.data.table import Table
 from streamopt.data.values import SAMPLE_ROWS, Faults, Values
 
-_BLOCK_BYTES = 1 << 18
+_QUOTE, _RETURN, _NEWLINE = b'"\r\n'
+_BLOCK_BYTES = 1 << 19
+# Less than this is not worth loading, and perhaps compiling, a kernel for.
+_KERNEL_BYTES = 1 << 19
 
 
 class DelimitedReader:
@@ -32,25 +34,52 @@ class DelimitedReader:
 
     def read_lines(self, data: bytes, rows: int) -> Table | None:
         """Read lines that are each a record, or give None if some need a closer look."""
-        columns = self._columns(data, rows, typed=True, block=_BLOCK_BYTES)
-        if columns is None:
-            return None
-        table, faults = self.typist.table(columns, rows, declared_text=False)
-        return None if faults else table
+        if (
+            len(data) >= _KERNEL_BYTES
+            and len(self.dialect.names) > 1
+            and (table := self._plain(data, rows))
+        ):
+            return table
+        columns = self._columns(data, rows, typed=True, as_lines=True)
+        return None if columns is None else self.typist.flawless(columns, rows, declared_text=False)
 
     def read_records(self, records: list[bytes], places: list[int]) -> tuple[Table, Faults]:
         good, faults = self._regular(records)
         data, rows = b"\n".join(good), len(good)
         columns = self._columns(data, rows, typed=True) or self._columns(data, rows, typed=False)
-        result = self.typist.table(columns or {}, rows, declared_text=False)
-        kept = [place for at, place in enumerate(places) if at not in faults]
-        return placed(result, kept, {places[at]: fault for at, fault in faults.items()})
+        table, faults = placed(self.typist.table(columns or {}, rows, False), places, faults)
+        # Files joined end to end repeat their header.
+        headers = {
+            place
+            for place, r in zip(places, records, strict=True)
+            if place in faults and self._is_header(r)
+        }
+        return table, {place: fault for place, fault in faults.items() if place not in headers}
 
-    def is_header(self, record: bytes) -> bool:
-        """Whether a record repeats the header, as where files were joined end to end."""
-        fields = [field.decode(errors="replace") for field in self.dialect.fields(record) or ()]
-        return self.typist.respell([field.strip("\ufeff ") for field in fields]) == list(
+    def _is_header(self, record: bytes) -> bool:
+        fields = [field.decode().strip("\ufeff ") for field in self.dialect.fields(record) or ()]
+        return len(fields) == len(self.dialect.names) and self.typist.respell(fields) == list(
             self.dialect.names
+        )
+
+    def _plain(self, data: bytes, rows: int) -> Table | None:
+        from streamopt.data.readers.plain import split_plain
+
+        names = self._wanted()
+        decimal, numbers = self._numbers(names)
+        numeric = [name for name in names if name in numbers and name not in self.typist.roles]
+        texts = [name for name in names if name not in numbers or name in self.typist.roles]
+        if not (parts := split_plain(data, rows, self.dialect, decimal, numeric, texts)):
+            return None
+        if not (table := self.typist.flawless(parts[1], rows, declared_text=False)):
+            return None
+        found = {**table.columns, **dict(zip(numeric, parts[0].T, strict=True))}
+        return replace(
+            table,
+            columns={name: found[name] for name in names if name in found},
+            kinds={**table.kinds, **{name: self.typist.kinds[name] for name in numeric}},
+            matrix=parts[0],
+            matrix_names=numeric,
         )
 
     def _regular(self, records: list[bytes]) -> tuple[list[bytes], Faults]:
@@ -59,75 +88,67 @@ class DelimitedReader:
         good, faults = [], {}
         for at, record in enumerate(records):
             record = record.removesuffix(b"\r")
-            if record.count(mark) == width - 1 and not (
-                b'"' in record or b"\r" in record or b"\n" in record
-            ):
+            is_simple = not (_QUOTE in record or _RETURN in record or _NEWLINE in record)
+            if is_simple and record.count(mark) == width - 1:
                 good.append(record)
                 continue
             fields = self.dialect.fields(record)
             while fields and len(fields) > width and not fields[-1].strip():
                 fields.pop()
             if fields is None:
-                faults[at] = (
-                    "a quote is not closed properly (--no-quotes reads quotes as plain text)"
-                )
+                faults[at] = "a quote is not closed properly (--no-quotes reads quotes as text)"
             elif len(fields) != width:
                 faults[at] = f"{len(fields)} fields where {width} are expected"
             else:
-                good.append(mark.join(b'"%s"' % field.replace(b'"', b'""') for field in fields))
+                good.append(mark.join([b'"%s"' % field.replace(b'"', b'""') for field in fields]))
         return good, faults
 
     def _columns(
-        self, data: bytes, rows: int, typed: bool, block: int = 0
+        self, data: bytes, rows: int, typed: bool, as_lines: bool = False
     ) -> dict[str, Values] | None:
-        """Without a `block` size, the data must come from `_regular`."""
-        typist = self.typist
-        names = [
-            name for name in self.dialect.names if typist.is_read(name) or name == typist.id_column
-        ]
-        names = names or list(self.dialect.names[:1])
+        """Unless it is read `as_lines`, the data must come from `_regular`."""
+        names = self._wanted() or list(self.dialect.names[:1])
         if not rows:
             return {name: arrow.texts([]) for name in names}
-        decimal, numeric = self._numeric(names) if typed else (".", set())
-        with suppress(pa.ArrowInvalid):
-            table = csv.read_csv(
-                pa.BufferReader(data),
-                csv.ReadOptions(
-                    column_names=self.dialect.names,
-                    use_threads=self._threads and len(data) > block > 0,
-                    block_size=max(block, 16 * len(data) // rows) if block else len(data) + 1,
-                ),
-                csv.ParseOptions(
-                    delimiter=self.dialect.separator,
-                    quote_char='"' if self.dialect.quotes or not block else False,
-                    newlines_in_values=not block,
-                ),
-                csv.ConvertOptions(
-                    column_types={
-                        name: pa.float64() if name in numeric else arrow.TEXT for name in names
-                    },
-                    include_columns=names,
-                    null_values=list(cells.NO_LEVEL),
-                    decimal_point=decimal,
-                    check_utf8=False,
-                ),
-            )
-            if table.num_rows == rows:
-                return {
-                    name: _values(column) for name, column in zip(names, table.columns, strict=True)
-                }
-        return None
+        decimal, numbers = self._numbers(names) if typed else (".", set())
+        block = max(_BLOCK_BYTES, 16 * len(data) // rows) if as_lines else len(data) + 1
+        reading = csv.ReadOptions(
+            column_names=self.dialect.names,
+            use_threads=self._threads and len(data) > block,
+            block_size=min(block, 2**31 - 1),
+        )
+        parsing = csv.ParseOptions(
+            delimiter=self.dialect.separator,
+            quote_char='"' if self.dialect.quotes or not as_lines else False,
+            newlines_in_values=not as_lines,
+        )
+        converting = csv.ConvertOptions(
+            column_types={name: pa.float64() if name in numbers else arrow.TEXT for name in names},
+            include_columns=names,
+            null_values=list(cells.NO_LEVEL),
+            decimal_point=decimal,
+            check_utf8=False,
+        )
+        try:
+            table = csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
+        except pa.ArrowInvalid:
+            return None
+        columns = zip(names, table.columns, strict=True)
+        return {name: _values(column) for name, column in columns} if len(table) == rows else None
 
-    def _numeric(self, names: list[str]) -> tuple[str, set[str]]:
-        """A decimal mark, and the columns that Arrow can read as numbers with it."""
-        readings = self.typist.readings
+    def _wanted(self) -> list[str]:
+        typist = self.typist
+        return [
+            name for name in self.dialect.names if typist.is_read(name) or name == typist.id_column
+        ]
+
+    def _numbers(self, names: list[str]) -> tuple[str, set[str]]:
+        """A decimal mark, and the columns that can be parsed as numbers with it at once."""
         marks = {
             name: reading.decimal
             for name in names
-            if (reading := readings.get(name))
-            and reading.kind == "number"
-            and not reading.may_be_code
-            and name != self.typist.id_column
+            if (reading := self.typist.readings.get(name)) and name != self.typist.id_column
+            if reading.kind == "number" and not reading.may_be_code
         }
         decimal = "," if "," in marks.values() else "."
         return decimal, {name for name, mark in marks.items() if mark == decimal}

@@ -13,9 +13,9 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from streamopt.data import arrow, cells, dates, values
-from streamopt.data.columns import require
+from streamopt.data.columns import refuse_misspelt, require
 from streamopt.data.readers.typist import Typist, placed
-from streamopt.data.records import MAX_DEPTH, flattened, respelled
+from streamopt.data.records import TOO_DEEP, flattened, respelled
 from streamopt.data.table import Table
 from streamopt.data.typed import arrow_leaves
 from streamopt.data.values import SAMPLE_ROWS, Faults, Reading, Values
@@ -23,12 +23,15 @@ from streamopt.errors import InputError
 
 # A shape is the name of a scalar type, a dict of shapes, or a list of one shape.
 Shape = Any
+Flat = dict[str, Any]
 
 _TYPES = {"null": pa.null(), "number": pa.float64(), "bool": pa.bool_(), "text": arrow.TEXT}
 _SHAPES = {type(None): "null", int: "number", float: "number", bool: "bool", str: "text"}
 _SHAPE_ROWS = 200
 # Keys past this many more than a record holds are open-ended, and have no settled kind.
 _SPARE_KEYS = 1024
+# A few records may lack the target because they are only to be scored.
+_ROWS_TO_MISS_A_TARGET = 20
 _NUMBER = Reading("number")
 
 
@@ -38,165 +41,139 @@ class JsonReader:
 
     def prime(self, records: list[bytes]) -> None:
         """Settle the keys of the first records."""
-        flat = self._load(records[:SAMPLE_ROWS])[0]
+        typist, flat = self.typist, self._load(records[:SAMPLE_ROWS])[0]
         self._settle(flat)
-        if len(flat) >= 2:
-            keys = {key: None for record in flat for key in record}
-            required = self.typist.required
-            if self.typist.is_closed and not any(name in keys for name in required):
-                require(required, keys, self.typist.source)
-            if not required and self.typist.columns.target not in keys:
-                require(self.typist.columns.roles.values(), keys, self.typist.source)
+        keys = {key: None for record in flat for key in record}
+        if not typist.model_kinds:
+            refuse_misspelt(typist.named, keys, typist.source)
+            require(
+                typist.roles if len(flat) >= _ROWS_TO_MISS_A_TARGET else (), keys, typist.source
+            )
+        elif typist.is_closed and keys and keys.keys().isdisjoint(typist.model_kinds):
+            require(typist.model_kinds, keys, typist.source)
 
     def read_lines(self, data: bytes, rows: int) -> Table | None:
         """Read lines of the known shape, or give None if some need a closer look."""
         view = np.frombuffer(data, np.uint8)
-        if (
-            not self.shape
-            or view[0] != ord("{")
-            or (view[1:][view[:-1] == ord("\n")] != ord("{")).any()
-        ):
+        firsts = np.append(view[1:][view[:-1] == ord("\n")], view[0])
+        if not self.shape or (firsts != ord("{")).any():
             return None
         schema = pa.schema(list(_arrow_type(self.shape)))
+        reading = arrow_json.ReadOptions(use_threads=self._threads, block_size=1 << 19)
+        parsing = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
         try:
-            parsed = arrow_json.read_json(
-                pa.BufferReader(data),
-                arrow_json.ReadOptions(use_threads=self._threads, block_size=1 << 19),
-                arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
-            )
-        except pa.ArrowException:
+            parsed = arrow_json.read_json(pa.BufferReader(data), reading, parsing)
+            leaves = [
+                leaf for key in schema.names for leaf in arrow_leaves(key, parsed[key], False)
+            ]
+        except (pa.ArrowException, InputError):
             return None
-        named = zip(parsed.column_names, parsed.columns, strict=True)
-        leaves = {
-            leaf.strip(): part
-            for name, column in named
-            for leaf, part in arrow_leaves(name, column, False)
-        }
-        leaves = dict(zip(self.typist.respell(leaves), leaves.values(), strict=True))
-        if parsed.num_rows != rows or not all(
-            self._is_settled(n, column) for n, (column, _) in leaves.items()
+        names = self.typist.respell([name for name, _ in leaves])
+        columns = {name: column for name, (_, (column, _)) in zip(names, leaves, strict=True)}
+        if (
+            len(parsed) != rows
+            or len(columns) < len(leaves)
+            or not all(map(self._is_exact, columns, columns.values()))
         ):
             return None
-        blank = {name: np.full(rows, np.nan) for name in self.typist.columns.roles.values()}
-        table, faults = self.typist.table(
-            blank | {n: column for n, (column, _) in leaves.items()}, rows, True
-        )
-        return None if faults else replace(table, ragged=True, ids=self._ids(table.ids, rows))
+        absent = {name: np.full(rows, np.nan) for name in self.typist.beside}
+        table = self.typist.flawless(absent | columns, rows, declared_text=True)
+        return table and replace(table, ragged=True)
 
-    def _is_settled(self, name: str, column: Values) -> bool:
+    def _is_exact(self, name: str, column: Values) -> bool:
         """Whether Arrow's values are what reading one record at a time would give."""
-        kind = self.typist.kinds.get(name)
-        if isinstance(column, np.ndarray) and (
-            name == self.typist.id_column or kind not in (None, "number", "flag", "count")
-        ):
-            is_whole = (
-                column.dtype != bool
-                and not (np.abs(column) >= 2**53).any()
-                and not (column % 1 > 0).any()
-            )
-            return is_whole and kind not in dates.CYCLES
-        is_known = name in self.typist.readings or not self.typist.is_read(name)
-        return is_known or values.first_present(column) is None
-
-    def _ids(self, ids: Values | None, rows: int) -> Values | None:
-        if self.typist.id_column is None:
-            return None
-        return (
-            arrow.texts([""] * rows)
-            if ids is None
-            else values.levels(ids)
-            if isinstance(ids, np.ndarray)
-            else ids
-        )
+        typist = self.typist
+        kind = "category" if name == typist.id_column else typist.kinds.get(name)
+        if name not in typist.readings and typist.is_read(name):
+            return values.first_present(column) is None
+        if not isinstance(column, np.ndarray) or kind in (None, "number", "flag", "count"):
+            return True
+        # Whole numbers may be levels, but a float may have lost their last digits.
+        is_whole = column.dtype != bool and not ((np.abs(column) >= 2**53) | (column % 1 > 0)).any()
+        return is_whole and kind not in dates.CYCLES
 
     def read_records(self, records: list[bytes], places: list[int]) -> tuple[Table, Faults]:
-        flat, faults = self._load(records)
+        typist, (flat, unread) = self.typist, self._load(records)
         self._settle(flat)
-        typist = self.typist
-        beside = [
-            *typist.columns.roles.values(),
-            *([] if typist.id_column is None else [typist.id_column]),
-        ]
-        columns = {name: _as_text([record.get(name) for record in flat]) for name in beside}
-        table, problems = typist.table(columns, len(flat), declared_text=True)
+        columns = {name: _as_text([record.get(name) for record in flat]) for name in typist.beside}
+        table, faults = typist.table(columns, len(flat), declared_text=True)
+        taken = [name for name in typist.beside if name not in typist.model_kinds]
         for row, record in enumerate(flat):
-            for name in beside:
-                if name not in typist.required:
-                    record.pop(name, None)
+            for name in taken:
+                record.pop(name, None)
             if problem := self._convert(record):
-                problems.setdefault(row, problem)
+                faults.setdefault(row, problem)
         table = replace(table, columns={}, records=flat, kinds=dict(typist.kinds), ragged=True)
-        kept = [place for at, place in enumerate(places) if at not in faults]
-        return placed((table, problems), kept, {places[at]: fault for at, fault in faults.items()})
+        return placed((table, faults), places, unread)
 
-    def _load(self, records: list[bytes]) -> tuple[list[dict[str, Any]], Faults]:
-        flat, faults, nested = [], {}, list[Any]()
-        known = {*self.typist.named, *self.typist.kinds}
-        spellings = (
-            self.typist.named
-            if len(known) > _SPARE_KEYS // 4
-            else [*self.typist.named, *self.typist.kinds]
-        )
+    def _load(self, records: list[bytes]) -> tuple[list[Flat], Faults]:
+        flat, faults, examples = [], {}, list[Any]()
+        known = dict.fromkeys([*self.typist.named, *self.typist.kinds])
+        spellings = list(known) if len(known) < _SPARE_KEYS // 4 else self.typist.named
+        seen = set(known)
         for at, line in enumerate(records):
             try:
                 loaded = json.loads(line.decode())
-                if not isinstance(loaded, dict):
-                    raise InputError("each line must be one JSON object")
                 record = flattened(loaded)
             except RecursionError:
-                faults[at] = f"the record is nested more than {MAX_DEPTH} deep"
+                faults[at] = TOO_DEEP
             except InputError as error:
                 faults[at] = str(error)
             except ValueError as error:
                 faults[at] = f"not a JSON object on one line: {getattr(error, 'msg', error)}"
             else:
-                flat.append(record if known.issuperset(record) else respelled(record, spellings))
-                if len(nested) < _SHAPE_ROWS or (
-                    len(nested) < 2 * _SHAPE_ROWS and not known.issuperset(record)
+                flat.append(
+                    record if record.keys() <= known.keys() else respelled(record, spellings)
+                )
+                if at < _SHAPE_ROWS or (
+                    len(examples) < 2 * _SHAPE_ROWS and not seen.issuperset(record)
                 ):
-                    nested.append(loaded)
-        self._reshape(nested, flat)
+                    examples.append(loaded)
+                    seen.update(record)
+        self._reshape(examples, sum(map(len, flat)) / max(1, len(flat)))
         return flat, faults
 
-    def _reshape(self, nested: list[Any], flat: list[dict[str, Any]]) -> None:
+    def _reshape(self, examples: list[Any], usual_keys: float) -> None:
         shape = self.shape or {}
-        for record in nested:
-            shape = _merged(shape, record)
+        for example in examples:
+            _widen(shape, example)
         # Columns would waste time and memory where each record has few of the keys.
-        usual = sum(map(len, flat[:_SHAPE_ROWS])) / max(1, len(flat[:_SHAPE_ROWS]))
-        self.shape = shape if len(flattened(shape)) <= 4 * usual + 16 else None
+        self.shape = shape if _leaves(shape) <= 4 * usual_keys + 16 else None
 
-    def _settle(self, flat: list[dict[str, Any]]) -> None:
+    def _settle(self, flat: list[Flat]) -> None:
         typist = self.typist
         room = _SPARE_KEYS + max(map(len, flat), default=0) - len(typist.readings)
         samples: dict[str, list[Any]] = defaultdict(list)
         for record in flat:
             for name in (name for name in record if name not in typist.readings):
                 has_room = name in samples or len(samples) < room or name in typist.kinds
-                if record[name] is not None and has_room and typist.is_read(name):
+                if has_room and record[name] is not None and record[name] == record[name]:
                     samples[name].append(record[name])
-        for name, sample in samples.items():
-            types = set(map(type, sample[:SAMPLE_ROWS]))
+        only_text, others = {}, {}
+        for name in filter(typist.is_read, samples):
+            sample = samples[name][:SAMPLE_ROWS]
+            types = set(map(type, sample))
             if types == {bool}:
                 typist.kinds.setdefault(name, "flag")
-            column = _as_text(sample[:SAMPLE_ROWS]) if str in types else np.zeros(1)
-            typist.settle({name: column}, declared_text=types == {str})
+            column = _as_text(sample) if str in types else np.zeros(1)
+            (only_text if types == {str} else others)[name] = column
+        typist.settle(others, declared_text=False)
+        typist.settle(only_text, declared_text=True)
 
-    def _convert(self, record: dict[str, Any]) -> str | None:
+    def _convert(self, record: Flat) -> str | None:
         """Turn the values of dense keys into numbers and dates in place, or say what is wrong."""
         readings = self.typist.readings
         for name, value in record.items():
-            is_text = type(value) is str
-            reading = readings.get(name) or (None if is_text else _NUMBER)
-            is_plain = type(value) in (float, int) and -1e300 < value < 1e300
-            if reading is None or value is None or (is_plain and reading.kind not in dates.CYCLES):
+            reading = readings.get(name) or (None if type(value) is str else _NUMBER)
+            if reading is None or value is None:
                 continue
-            if values.is_dense(reading.kind) and self.typist.is_read(name):
+            is_date = reading.kind in dates.CYCLES
+            is_plain = type(value) in (float, int) and -1e300 < value < 1e300 and not is_date
+            if not is_plain and values.is_dense(reading.kind) and self.typist.is_read(name):
                 try:
                     number = reading.converter()(value)
                 except cells.CellError as error:
                     return f"column {name!r}: {error}"
-                is_date = reading.kind in dates.CYCLES
                 record[name] = (
                     None if math.isnan(number) else dates.moment(number) if is_date else number
                 )
@@ -207,14 +184,26 @@ def _as_text(items: list[Any]) -> Values:
     return arrow.texts(item if type(item) is str else cells.level_of(item) or "" for item in items)
 
 
-def _merged(shape: Shape, value: Any) -> Shape:
-    """A shape that also fits `value`. Where the two disagree, the first stays."""
-    if isinstance(value, dict) and (shape == "null" or isinstance(shape, dict)):
-        fields = {} if shape == "null" else shape
-        return fields | {key: _merged(fields.get(key, "null"), item) for key, item in value.items()}
-    if isinstance(value, list) and (shape == "null" or isinstance(shape, list)):
-        return [_merged("null" if shape == "null" else shape[0], value[0] if value else None)]
-    return _SHAPES[type(value)] if shape == "null" else shape
+def _widen(shape: Shape, value: Any) -> Shape:
+    """The shape, changed in place to fit `value` too. Where the two disagree, the shape stays."""
+    if shape == "null":
+        shape = (
+            {} if type(value) is dict else ["null"] if type(value) is list else _SHAPES[type(value)]
+        )
+    if type(value) is type(shape) is dict:
+        for key, item in value.items():
+            shape[key] = _widen(shape.get(key, "null"), item)
+    elif type(value) is type(shape) is list and value:
+        shape[0] = _widen(shape[0], value[0])
+    return shape
+
+
+def _leaves(shape: Shape) -> int:
+    return (
+        1
+        if type(shape) is str
+        else sum(map(_leaves, shape.values() if type(shape) is dict else shape))
+    )
 
 
 def _arrow_type(shape: Shape) -> Any:

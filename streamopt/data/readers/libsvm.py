@@ -40,13 +40,14 @@ class LibsvmReader:
             record = record.partition(b"#")[0]
             line = _LINE.match(record)
             if line and line.end() < len(record):
-                word = record[line.end() :].split(maxsplit=1)[0].decode(errors="replace")
-                faults[place] = f"{shown(word)} is neither a numeric label nor index:value"
+                word = record[line.end() :].decode().split(maxsplit=1)[:1] or [""]
+                faults[place] = f"{shown(word[0])} is neither a numeric label nor index:value"
             elif line and record.strip():
                 labels.append(float(line[1] or "nan"))
                 pairs.append(line[2])
                 kept.append(place)
-        return placed(_table(np.array(labels), pairs), kept, faults)
+        table, more = placed(_table(np.array(labels), pairs), kept, {})
+        return table, faults | more
 
 
 def _table(labels: np.typing.NDArray[np.float64], pairs: list[bytes]) -> tuple[Table, Faults]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from streamopt.data import values
+from streamopt.data import arrow, values
 from streamopt.data.columns import tidy
 from streamopt.data.frames import check_names
 from streamopt.data.readers.typist import Typist, without
@@ -57,7 +57,7 @@ def batches(file: Any, start: int, stop: int | None = None) -> Iterator[Any]:
             skipped = max(0, skipped - batch.num_rows)
 
 
-def read_batch(typist: Typist, batch: Any) -> tuple[Table, Faults]:
+def read_batch(typist: Typist, batch: Any, path: str) -> tuple[Table, Faults]:
     names = typist.respell([tidy(name) for name in batch.column_names])
     as_text = {name for name, kind in typist.kinds.items() if not values.is_dense(kind)} | {
         typist.id_column
@@ -69,12 +69,26 @@ def read_batch(typist: Typist, batch: Any) -> tuple[Table, Faults]:
         for leaf in arrow_leaves(name, column, name in as_text)
     ]
     check_names([name for name, _ in leaves], typist.source)
-    typist.check([*names, *(name for name, _ in leaves)])
+    folders = _partitions(path, batch.num_rows)
+    folders = dict(zip(typist.respell(folders), folders.values(), strict=True))
+    folders = {name: column for name, column in folders.items() if name not in names}
+    typist.check([*names, *(name for name, _ in leaves), *folders])
+    typist.settle(folders, declared_text=False)
     for name, (_, kind) in leaves:
         if kind and typist.is_read(name):
             typist.kinds.setdefault(name, kind)
     columns = {name: column for name, (column, _) in leaves}
-    table, faults = typist.table(columns, batch.num_rows, declared_text=True)
-    return without(
-        replace(table, ids=None if table.ids is None else values.levels(table.ids)), faults
-    ), faults
+    table, faults = typist.table(columns | folders, batch.num_rows, declared_text=True)
+    return without(table, faults), faults
+
+
+def _partitions(path: str, rows: int) -> dict[str, Any]:
+    """The columns that a partitioned data set keeps in folder names such as year=2024."""
+    columns = {}
+    for folder in reversed(re.split(r"[/\\]", path)[:-1]):
+        name, is_pair, value = map(unquote, folder.partition("="))
+        if not is_pair:
+            break
+        text = arrow.texts(["" if value == "__HIVE_DEFAULT_PARTITION__" else value])
+        columns[name] = arrow.take(text, np.zeros(rows, np.int32))
+    return dict(reversed(columns.items()))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import astuple, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from streamopt.data.table import Table
 from streamopt.data.values import Faults, Reading, Values
 from streamopt.errors import InputError
 
-_CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|number)$|zip|code|postal|phone)|[a-z](Id|ID)$")
+_CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|key|no|nr)$|zip|code|postal|phone)|[a-z](Id|ID)$")
 
 
 class Typist:
@@ -37,24 +37,23 @@ class Typist:
     ) -> None:
         self.format, self.columns, self.id_column = format, columns, id_column
         layout = (schema or Schema()).layout
+        self.model_kinds = layout.kinds
         self.is_closed = not grow and bool(layout.kinds) and not layout.is_open
-        self.required = [] if schema is None or layout.is_open else list(layout.kinds)
-        self._roles = {name: role for role, name in columns.roles.items()}
-        numbers: dict[str, Kind] = {
-            n: "number" for n, role in self._roles.items() if role != "target"
-        }
-        self.kinds: dict[str, Kind] = {**columns.forced, **layout.kinds, **numbers}
+        self.roles = {name: role for role, name in columns.roles.items()}
+        # The columns that are read beside the features, and all that options name.
+        self.beside = [*self.roles, *([] if id_column is None else [id_column])]
+        self.named = [*columns.named, *self.beside]
+        self.kinds: dict[str, Kind] = {**columns.forced, **layout.kinds}
+        self.kinds.update((name, "number") for name, role in self.roles.items() if role != "target")
+        self.begin("")
+
+    def begin(self, source: str) -> None:
+        self.source = source
         self.readings: dict[str, Reading] = {}
-        self.source = ""
-        # What "1.234" means where nothing in the source says.
+        # The decimal mark where nothing in the source shows it.
         self.usual_decimal: str | None = "."
         # Once rows have been read, a doubtful value costs its row and not the run.
         self.is_strict = True
-
-    @property
-    def named(self) -> list[str]:
-        """The columns that options name."""
-        return [*self.columns.named, *([] if self.id_column is None else [self.id_column])]
 
     def respell(self, names: Collection[str]) -> list[str]:
         renamed = aliases(names, [*self.named, *self.kinds])
@@ -62,35 +61,38 @@ class Typist:
 
     def check(self, names: Collection[str]) -> None:
         """Refuse a source that lacks a column that it must have."""
-        if self.required:
-            extras = [*self._roles, *([] if self.id_column is None else [self.id_column])]
-            require([*extras, *(self.required if self.is_closed else ())], names, self.source)
-        else:
-            require(self.named, names, self.source)
+        features = self.model_kinds if self.is_closed else ()
+        wanted = [*self.beside, *features] if self.model_kinds else self.named
+        require(wanted, dict.fromkeys(names), self.source)
 
     def is_read(self, name: str) -> bool:
-        if name in self._roles:
+        if name in self.roles or name in self.model_kinds:
             return True
-        return (
-            name not in self.columns.unused
-            and name != self.id_column
-            and (name in self.kinds or not self.is_closed)
-        ) or name in self.required
+        return not (self.is_closed or name in self.columns.unused or name in (self.id_column, ""))
 
     def settle(self, columns: Mapping[str, Values], declared_text: bool) -> None:
         """Choose a reading for each column that has values and no reading yet."""
-        found, samples = {}, {}
-        for name, column in columns.items():
-            if name in self.readings or not self.is_read(name):
-                continue
-            if reading := self._reading(name, column, declared_text):
-                found[name], samples[name] = reading, column
-        evidence = [*self.readings.values(), *found.values()]
-        marks = {r.decimal for r in evidence if r.kind == "number"} - {None}
-        orders = {r.date_order for r in evidence} - {None}
+        found = {
+            name: reading
+            for name, column in columns.items()
+            if name not in self.readings and self.is_read(name)
+            if (reading := self._reading(name, column, declared_text))
+        }
+        # What a column leaves open, the other columns may settle.
+        evidence = [*self.readings.values(), *found.values()] if found else []
+        decimal = _agreed(reading.decimal for reading in evidence if reading.kind == "number")
+        order = _agreed(reading.date_order for reading in evidence)
         for name, reading in found.items():
             self.kinds.setdefault(name, reading.kind)
-            self.readings[name] = self._complete(name, reading, samples[name], marks, orders)
+            if isinstance(columns[name], np.ndarray) or not values.is_dense(reading.kind):
+                self.readings[name] = Reading(
+                    reading.kind, self.format.decimal or ".", self.format.date_order
+                )
+            else:
+                reading = Reading(
+                    reading.kind, reading.decimal or decimal, reading.date_order or order
+                )
+                self.readings[name] = self._completed(name, reading, values.head(columns[name]))
 
     def _reading(self, name: str, column: Values, declared_text: bool) -> Reading | None:
         kind = self.kinds.get(name)
@@ -99,45 +101,21 @@ class Typist:
         if isinstance(column, np.ndarray):
             return None if values.first_present(column) is None else Reading(kind or "number", None)
         reading = values.infer(column, declared_text and not kind, kind)
-        if reading and not kind and self._roles.get(name) == "target":
-            words = (
-                {text.lower() for text in values.sample(column)}
-                if reading.kind == "flag"
-                else set()
-            )
-            if (
-                reading.kind in dates.CYCLES
-                or words - {"true", "false"}
-                or (declared_text and words)
-            ):
-                return Reading("category")
-        return reading
+        if kind or not reading or reading.kind == "number" or self.roles.get(name) != "target":
+            return reading
+        # Classes such as yes and no keep the user's words.
+        is_boolean = {text.lower() for text in values.sample(column)} <= {"true", "false"}
+        return Reading("flag" if is_boolean and not declared_text else "category")
 
-    def _complete(
-        self, name: str, reading: Reading, column: Values, marks: set[Any], orders: set[Any]
-    ) -> Reading:
-        """Fill in what a column leaves open from the options, or from the other columns."""
-        if isinstance(column, np.ndarray) or not values.is_dense(reading.kind):
-            return Reading(reading.kind)
-        decimal = (
-            self.format.decimal
-            or reading.decimal
-            or (marks.copy().pop() if len(marks) == 1 else None)
-        )
-        order = (
-            self.format.date_order
-            or reading.date_order
-            or (orders.copy().pop() if len(orders) == 1 else None)
-        )
-        head = values.head(column)
+    def _completed(self, name: str, reading: Reading, head: Values) -> Reading:
+        decimal = self.format.decimal or reading.decimal
         if decimal is None and not arrow.contains(head, b","):
             decimal = self.usual_decimal
-        is_code = (
-            reading.kind == "number"
-            and bool(_CODE_NAME.search(name))
-            and name not in self.columns.forced
+        order = self.format.date_order or reading.date_order
+        is_chosen = name in self.columns.forced or name in self.model_kinds
+        reading = Reading(
+            reading.kind, decimal, order, not is_chosen and bool(_CODE_NAME.search(name))
         )
-        reading = Reading(reading.kind, decimal, order, is_code and not self.required)
         if self.is_strict and (order if reading.kind in dates.CYCLES else decimal) is None:
             for problem in values.convert(head, reading)[1].values():
                 if cells.AMBIGUOUS in problem:
@@ -149,42 +127,55 @@ class Typist:
     ) -> tuple[Table, Faults]:
         """The columns converted, as a table that still has its faulty rows."""
         self.settle(columns, declared_text)
-        features, faults = {}, dict[int, str]()
+        features: dict[str, Values] = {}
         parts: dict[str, Any] = {}
+        faults: Faults = {}
         for name in filter(self.is_read, columns):
-            column, kind, problems = columns[name], self.kinds.get(name), dict[int, str]()
-            if name not in self.readings:
-                column = np.full(rows, np.nan)
-            elif values.is_dense(self.readings[name].kind):
-                column, problems = values.convert(column, self.readings[name])
-            if role := self._roles.get(name):
+            column, problems = self._converted(name, columns[name])
+            if role := self.roles.get(name):
                 field = "labels" if role == "target" else role
-                column = values.levels(column) if kind == "category" else column
-                parts[field], more = role_values(field, column, kind)
+                parts[field], more = role_values(field, column, self.kinds.get(name))
                 problems = more | problems
             else:
                 features[name] = column
-            faults = {
-                row: f"column {name!r}: {problem}" for row, problem in problems.items()
-            } | faults
-        ids = columns.get(self.id_column or "")
+            for row, problem in problems.items():
+                faults.setdefault(row, f"column {name!r}: {problem}")
+        ids = None if self.id_column is None else columns[self.id_column]
+        ids = values.levels(ids) if isinstance(ids, np.ndarray) else ids
         kinds = {name: self.kinds[name] for name in features if name in self.readings}
         return Table(range(rows), columns=features, kinds=kinds, ids=ids, **parts), faults
+
+    def flawless(
+        self, columns: Mapping[str, Values], rows: int, declared_text: bool
+    ) -> Table | None:
+        table, faults = self.table(columns, rows, declared_text)
+        return None if faults else table
+
+    def _converted(self, name: str, column: Values) -> tuple[Values, Faults]:
+        if (reading := self.readings.get(name)) is None:
+            return np.full(len(column), np.nan), {}
+        if values.is_dense(reading.kind):
+            return values.convert(column, reading)
+        return values.levels(column) if name in self.roles else column, {}
 
     def to_state(self) -> dict[str, Any]:
         return {
             "kinds": [list(pair) for pair in self.kinds.items()],
-            "readings": [[name, *astuple(reading)] for name, reading in self.readings.items()],
-            "source": self.source,
-            "usual_decimal": self.usual_decimal,
-            "is_strict": self.is_strict,
+            "readings": [
+                [name, *vars(reading).values()] for name, reading in self.readings.items()
+            ],
+            "source": [self.source, self.usual_decimal, self.is_strict],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.kinds = {**self.kinds, **dict(state["kinds"])}
         self.readings = {name: Reading(*parts) for name, *parts in state["readings"]}
-        self.source, self.usual_decimal = state["source"], state["usual_decimal"]
-        self.is_strict = state["is_strict"]
+        self.source, self.usual_decimal, self.is_strict = state["source"]
+
+
+def _agreed(opinions: Iterable[Any]) -> Any:
+    held = set(opinions) - {None}
+    return held.pop() if len(held) == 1 else None
 
 
 def without(table: Table, faults: Faults) -> Table:
@@ -192,8 +183,13 @@ def without(table: Table, faults: Faults) -> Table:
     return table.take(np.delete(np.arange(table.rows), list(faults))) if faults else table
 
 
-def placed(result: tuple[Table, Faults], places: list[int], others: Faults) -> tuple[Table, Faults]:
-    """Number a table's rows and faults by the `places` of the records that they came from."""
+def placed(result: tuple[Table, Faults], places: list[int], unread: Faults) -> tuple[Table, Faults]:
+    """The good rows and all the faults, numbered by the `places` of their records.
+
+    `unread` has the faults of the records that never became rows of the result.
+    """
     table, faults = result
-    table = without(replace(table, positions=np.array(places, np.int64)), faults)
-    return table, others | {places[row]: fault for row, fault in faults.items()}
+    kept = [place for at, place in enumerate(places) if at not in unread] if unread else places
+    table = without(replace(table, positions=np.array(kept, np.int64)), faults)
+    earlier = {places[at]: fault for at, fault in unread.items()}
+    return table, earlier | {kept[row]: fault for row, fault in faults.items()}
