@@ -15,6 +15,7 @@ from streamopt.cli.compare import compare
 from streamopt.cli.evaluate import evaluate
 from streamopt.cli.fit import fit
 from streamopt.cli.inspect import inspect
+from streamopt.cli.learn import learn
 from streamopt.cli.options import FAILED, INTERRUPTED
 from streamopt.cli.predict import predict
 from streamopt.errors import StreamoptError
@@ -48,7 +49,9 @@ def _root(
 def _register(command: Callable[..., None]) -> None:
     """A parameter whose type is a dataclass stands for the options that are its fields."""
     own = signature(command).parameters
-    groups = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
+    }
     flat = [
         part.replace(kind=part.KEYWORD_ONLY)
         for name, parameter in own.items()
@@ -91,5 +94,5 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-for _command in (fit, predict, evaluate, inspect, compare):
+for _command in (fit, learn, predict, evaluate, inspect, compare):
     _register(_command)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-import streamopt as so
 from streamopt.cli import display
 from streamopt.cli.options import (
     ClusterOptions,
@@ -67,6 +66,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Race batch against online training, and say which wins."""
+    from streamopt.compare import compare as run_study
     from streamopt.model.container import replacing
 
     if not data and (columns, reading) != (ColumnOptions(), FileOptions()):
@@ -78,10 +78,11 @@ def compare(
     for path, other in ((output, numbers), (numbers, output)):
         if path is not None:
             check_output(path, [*inputs, other])
-    settings = given(study) | {"loss": loss.chosen_loss()}
+    settings = given(study)
+    settings["loss"] = loss.chosen_loss()
     settings["columns"] = columns.columns(target) if data else None
     with display.live("starting") as show, cluster.connect() as client:
-        result = so.compare(files, target, **settings, callback=show, client=client or False)
+        result = run_study(files, target, **settings, callback=show, client=client or False)
     display.print_json(result.to_dict()) if json else _print(result)
     if numbers is not None:
         with replacing(numbers) as file:

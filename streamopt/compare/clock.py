@@ -5,9 +5,13 @@ import tracemalloc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from numba.core import event
+
+_COMPILER = "numba:compiler_lock"  # Held to compile a kernel, and to load one from the cache.
+
 
 class Clock:
-    """Runs inside `with`. `peak_bytes` counts only under `tracing_memory`."""
+    """Runs inside `with`, except while numba compiles. `peak_bytes` needs `tracing_memory`."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -16,12 +20,16 @@ class Clock:
         self._started = 0.0
 
     def __enter__(self) -> None:
+        self._compiling = event.TimingListener()
+        event.register(_COMPILER, self._compiling)
         tracemalloc.reset_peak()
         self._bytes_at_start = tracemalloc.get_traced_memory()[0]
         self._started = time.perf_counter()
 
     def __exit__(self, *_: object) -> None:
         self.seconds += time.perf_counter() - self._started
+        event.unregister(_COMPILER, self._compiling)
+        self.seconds -= self._compiling.duration if self._compiling.done else 0.0
         now, peak = tracemalloc.get_traced_memory()
         self.peak_bytes = max(self.peak_bytes, self._kept_bytes + peak - self._bytes_at_start)
         self._kept_bytes += now - self._bytes_at_start

@@ -50,8 +50,9 @@ class Convergence:
         return (
             f"On {self.rows:,} shuffled rows, with l2 = {self.l2:.3g}. Close is a held-out loss of "
             f"{self.target_loss:.5g}, where the optimum has {self.optimum_held_out_loss:.5g} and a "
-            f"constant {self.constant_loss:.5g}. Exact is within a millionth of the optimal objective, "
-            f"{self.optimum:.8g}. Dotted lines mark both. Learners make up to {MAX_EPOCHS} passes."
+            f"constant {self.constant_loss:.5g}. Exact is within a millionth of the optimal "
+            f"objective, {self.optimum:.8g}. Dotted lines mark both; crossing one only briefly "
+            f"does not count. Learners make up to {MAX_EPOCHS} passes."
         )
 
     @property

@@ -58,8 +58,8 @@ class Drift:
     def method(self) -> str:
         return (
             f"All train on the first {self.edges[0]:,} rows. Each later row is predicted before it "
-            f"can be learned. Refits come {PERIODS - 1} times, on all the rows so far or on the last "
-            f"{self.edges[0]:,}."
+            f"can be learned. Refits come {PERIODS - 1} times, on all the rows so far or on the "
+            f"last {self.edges[0]:,}."
         )
 
     @property

@@ -38,7 +38,7 @@ class Steady:
         )
 
     def held_out(self, rows: int) -> Block:
-        return _draw(self.seed, (_HELD_OUT,), rows, _slopes(self.seed, 0))
+        return _draw(self.seed, (_HELD_OUT,), rows, _slopes(self.seed))
 
     def scatter(self, client: Any) -> Placed:
         import dask.array as da
@@ -55,11 +55,11 @@ class Steady:
 
 
 def drifting(rows: int, seed: int) -> Block:
-    """The same columns. Half of the coefficients change at 45% of the rows, and again at 75%."""
-    slopes, blocks = _slopes(seed, 0), []
+    """Half of the coefficients change sign at 45% of the rows, the rest at 75%."""
+    slopes, blocks = _slopes(seed), []
     for era, share in enumerate((0.45, 0.3, 0.25)):
         if era:
-            slopes = np.where(np.arange(WIDTH) % 2 == era % 2, _slopes(seed, era), slopes)
+            slopes = np.where(np.arange(WIDTH) % 2 == era % 2, -slopes, slopes)
         blocks.append(_draw(seed, (_DRIFTING, era), round(share * rows), slopes))
     return joined(blocks)
 
@@ -70,11 +70,11 @@ def _recent_shard(seed: int, first: int) -> Block:
 
 
 def _shard(seed: int, first: int, rows: int) -> Block:
-    return _draw(seed, (_STEADY, first), rows, _slopes(seed, 0))
+    return _draw(seed, (_STEADY, first), rows, _slopes(seed))
 
 
-def _slopes(seed: int, era: int) -> Floats:
-    return np.random.default_rng([seed, era]).standard_normal(WIDTH) * 2 / np.sqrt(WIDTH)
+def _slopes(seed: int) -> Floats:
+    return np.random.default_rng(seed).normal(0, 2 / np.sqrt(WIDTH), WIDTH)
 
 
 def _draw(seed: int, key: tuple[int, ...], rows: int, slopes: Floats) -> Block:

@@ -66,7 +66,9 @@ class Objective:
             block = source.block(start, min(start + _BLOCK_ROWS, source.rows))
             assert block.target is not None
             weights = weights_of(block)
-            total += self.loss.row_losses(block.target, self._raw(predictor, block)) @ weights
+            total += float(
+                self.loss.row_losses(block.target, self._raw(predictor, block)) @ weights
+            )
             weight += weights.sum()
         coef = predictor.coef
         penalty = (self.l2 or 0.0) / 2 * np.square(coef).sum() + self.l1 * np.abs(coef).sum()

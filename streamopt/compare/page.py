@@ -10,7 +10,9 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 import matplotlib.style
+import numpy as np
 from matplotlib.markers import MarkerStyle
+from matplotlib.transforms import Affine2D
 
 from streamopt import __version__
 from streamopt.compare import plots, verdicts
@@ -44,8 +46,8 @@ def render(study: Study) -> str:
 <dl>{"".join(answers)}</dl>
 {sections}
 <footer>Every contender had the same features, objective and held-out rows, and
-{verdicts.seconds(study.budget)} for each run. Scoring and compiling were off the clock. Times within
-{verdicts.TIME_NOISE}× of each other, and losses within two standard errors, count as noise.
+{verdicts.seconds(study.budget)} for each run. Scoring and compiling were off the clock. Times
+within {verdicts.TIME_NOISE}× of each other, and losses within two standard errors, count as noise.
 Measured by streamopt {__version__}.
 <a download="numbers.json" href="{numbers}">Download the numbers as JSON.</a></footer>
 </body>
@@ -78,7 +80,8 @@ def _image(title: str, panel: Panel) -> str:
 
 def _swatch(style: Style) -> str:
     marker = MarkerStyle(style.marker)
-    [outline] = marker.get_path().transformed(marker.get_transform().scale(9, -9)).to_polygons()
+    shape = marker.get_path().transformed(marker.get_transform() + Affine2D().scale(9, -9))
+    outline = np.asarray(shape.to_polygons()[0])
     points = " ".join(f"{x:.1f},{y:.1f}" for x, y in outline)
     return (
         f'<svg viewBox="-13 -7 26 14" fill="{style.colour}" aria-hidden="true">'

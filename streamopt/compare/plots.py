@@ -29,7 +29,7 @@ _COLOURS = {
 }
 _MARKERS = {"batch": "sD^vP<>", "online": "oXph*8", "hybrid": "dH"}
 _LEAST_GAP = 1e-12
-_ROLLING_WINDOWS = 5
+_ROLLING_ROWS = 3000
 _AXES = {"passes": "passes over the training rows", "seconds": "seconds"}
 _GUIDE: dict[str, Any] = {"color": "#666666", "linewidth": 0.8, "linestyle": ":", "zorder": 1}
 
@@ -74,7 +74,8 @@ def single(title: str, panel: Panel) -> Figure:
 
 
 def overview(study: Study) -> Figure:
-    styles, firsts = styles_of(study), {}
+    styles = styles_of(study)
+    firsts: dict[str, Part] = {}
     for findings in reversed(study.findings):
         firsts |= dict(findings.parts)
     parts = [firsts[title] for title in ("Convergence", "Scale", "Drift") if title in firsts]
@@ -95,16 +96,16 @@ def _draw(axes: Axes, title: str, panel: Panel) -> None:
     axes.grid(color="#e8e8e8", linewidth=0.6)
     axes.tick_params(labelsize=9)
     panel(axes)
-    if not any(
-        line.get_marker() not in ("None", "") and len(line.get_xydata()) for line in axes.lines
-    ):  # type: ignore[arg-type]
+    if all(line.get_marker() == "None" for line in axes.lines):  # At most a dotted guide.
         axes.text(0.5, 0.5, "nothing to show", ha="center", transform=axes.transAxes)
 
 
 def _logarithmic(axes: Axes, which: str, values: Any, labels: Any = "{x:g}") -> None:
-    """A log axis over whole decades, so that it always has labelled ticks."""
+    """A log axis that always has at least two labelled ticks."""
     positive = [value for value in values if value > 0] or [1.0]
-    low, high = np.floor(np.log10(min(positive))), np.ceil(np.log10(max(positive)))
+    low, high = np.log10([min(positive), max(positive)])
+    if np.floor(high) - np.ceil(low) < 1:
+        low, high = np.floor(low), np.floor(high) + 1
     axes.set(**{f"{which}scale": "log", f"{which}lim": (10**low / 1.4, 1.4 * 10**high)})
     axis = axes.xaxis if which == "x" else axes.yaxis
     axis.set_major_locator(ticker.LogLocator(numticks=6))
@@ -170,14 +171,16 @@ def _memory_by_rows(part: Scale, styles: Styles, axes: Axes) -> None:
 
 
 def _rolling_loss(part: Drift, styles: Styles, axes: Axes) -> None:
-    kernel, peaks, lanes = np.ones(min(1 + len(part.weights) // 30, _ROLLING_WINDOWS)), [], 0
+    span = _ROLLING_ROWS // (part.edges[1] - part.edges[0])
+    kernel, peaks, lanes = np.ones(max(min(span, len(part.weights) // 10), 1)), [], 0
     for name, track in part.tracks.items():
         if not (count := len(track.losses)):
             continue
         weights = np.array(part.weights[:count])
         totals = np.convolve(weights, kernel)[:count]
         rolling = np.convolve(track.losses * weights, kernel)[:count] / np.where(totals, totals, 1)
-        axes.plot(part.edges[1 : count + 1], rolling, **styles[name].line(lw=1.1, markevery=0.2))
+        rows, full = part.edges[1 : count + 1], min(len(kernel), count) - 1
+        axes.plot(rows[full:], rolling[full:], **styles[name].line(lw=1.1, markevery=0.2))
         peaks.append(rolling.max())
         if track.alarm_rows:  # Each contender's alarms have a lane along the bottom.
             lanes += 1
@@ -198,7 +201,7 @@ def _loss_by_compute(part: Drift, styles: Styles, axes: Axes) -> None:
     finished = {name: track for name, track in part.tracks.items() if track.mean_loss is not None}
     for name, track in finished.items():
         axes.plot(
-            track.seconds[-1:], [track.mean_loss], **styles[name].line(markersize=8, alpha=0.9)
+            track.seconds[-1:], track.mean_loss or 0.0, **styles[name].line(markersize=8, alpha=0.9)
         )
     _logarithmic(axes, "x", [track.seconds[-1] for track in finished.values()])
     axes.margins(y=0.1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import river.drift  # noqa: F401  # Learners import this at their first alarm, which is on the clock.
 
 from streamopt.compare.clock import Clock
 from streamopt.compare.judging import Objective, Predictor
@@ -21,7 +22,7 @@ class OwnPupil:
     def __init__(self, objective: Objective, optimizer: Any, init: Model | None = None) -> None:
         self._objective = objective
         classes = list(range(objective.classes)) or None
-        penalties = {"l1": objective.l1, "l2": objective.l2}
+        penalties: dict[str, Any] = {"l1": objective.l1, "l2": objective.l2}
         self._learner = Learner(objective.loss, optimizer, **penalties, classes=classes, init=init)
 
     @property

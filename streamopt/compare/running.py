@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,10 +14,11 @@ import numpy as np
 
 from streamopt.batch.cluster import choose_client, wait_for_workers
 from streamopt.compare import convergence, drift, scale, subjects
+from streamopt.compare.advice import advise
 from streamopt.compare.contenders import BATCH_POLICIES, Contender, Regime, Task, choose
 from streamopt.compare.judging import has_contrast, mean_loss
 from streamopt.compare.sources import placed
-from streamopt.compare.study import Findings, Study, advise
+from streamopt.compare.study import Findings, Study
 from streamopt.compare.subjects import Subject
 from streamopt.data import Columns
 from streamopt.errors import ConvergenceWarning, SettingsError

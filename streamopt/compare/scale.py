@@ -42,9 +42,9 @@ class Scale:
     def method(self) -> str:
         targets = verdicts.listed([f"{size.target_loss:.4g}" for size in self.sizes])
         return (
-            f"The time to reach a held-out loss of {targets}, size by size. Memory is the rows that "
-            "a contender must hold at once, plus the most that it allocates in the study's process. "
-            "A contender has no point where it did not get there."
+            f"The time to reach a held-out loss of {targets}, size by size. Memory is the rows "
+            "that a contender must hold at once, plus the most that it allocates in the study's "
+            "process. A contender has no point where it did not get there."
         )
 
     @property

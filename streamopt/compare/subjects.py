@@ -93,7 +93,7 @@ def built_in(
     yield subject
     description = (
         f"{few:,} generated rows with {columns}; logistic loss. Half of the coefficients change "
-        "at 45% of the rows, and the others at 75%."
+        "sign at 45% of the rows, and the others at 75%."
     )
     yield replace(subject, name="Drifting data", description=description, parts=("drift",))
     table = np.loadtxt(Shuttle().path, delimiter=",", skiprows=1)
@@ -122,7 +122,10 @@ def _place(client: Any) -> str:
     if client is None:
         return "Everything runs in one process."
     workers = len(client.nthreads())
-    return f"Batch solvers run on {workers} Dask worker{'s' * (workers != 1)}, learners in one process."
+    cluster = f"{workers} Dask worker{'s' * (workers != 1)}"
+    return (
+        f"For convergence and scale, batch solvers run on {cluster}; all else runs in one process."
+    )
 
 
 def _name(X: Any) -> str:

@@ -16,7 +16,10 @@ from streamopt.online import DivergenceError
 
 MAX_EPOCHS = 5
 OUT_OF_BUDGET = "out of budget"
+_STATUSES = {"max-iterations": OUT_OF_BUDGET, "non-finite": "diverged"}
 _FIRST_ROWS = 32
+# A noisy learner has not reached a goal that it only touches by luck.
+_LOOKS_TO_HOLD = 5
 _REPEATS, _ENOUGH_SECONDS = 5, 0.3
 
 
@@ -46,6 +49,42 @@ class Outcome:
     points: list[Point] = field(default_factory=list)
 
 
+class _Recorder:
+    """Scores a run's models at growing intervals. With `until`, it stops the run at that loss."""
+
+    def __init__(self, trial: Trial, points: list[Point], until: float | None) -> None:
+        self._task, self._spacing = trial.task, trial.contender.spacing
+        self._points, self._until = points, until
+        self._unseen: tuple[float, float, Callable[[], Predictor]] | None = None
+        self.clock = Clock()
+
+    @property
+    def is_late(self) -> bool:
+        return self.clock.seconds > self._task.budget
+
+    def watch(self, passes: float, model: Callable[[], Predictor] | None) -> bool:
+        points, until = self._points, self._until
+        if model is not None:
+            self._unseen = passes, self.clock.seconds, model
+            if len(points) < 12 or passes >= 0.99 * self._spacing * points[-1].passes:
+                self.look()
+        recent = [point.held_out_loss for point in points[-_LOOKS_TO_HOLD:]]
+        has_arrived = until is not None and len(recent) == _LOOKS_TO_HOLD and max(recent) <= until
+        return has_arrived or self.is_late
+
+    def look(self) -> None:
+        """Score the latest model, unless that has been done."""
+        if self._unseen is None:
+            return
+        (passes, seconds, model), self._unseen = self._unseen, None
+        task, predictor = self._task, model()
+        loss = mean_loss(task.objective.row_losses(predictor, task.held_out), task.held_out)
+        value = task.objective.value(predictor, task.source) if self._until is None else None
+        if not math.isfinite(loss + (value or 0.0)):
+            raise DivergenceError("its loss is no longer finite")
+        self._points.append(Point(passes, seconds, loss, value))
+
+
 @dataclass(frozen=True)
 class Trial:
     contender: Contender
@@ -53,54 +92,29 @@ class Trial:
 
     def trace(self, until: float | None = None) -> Outcome:
         """The whole curve or, without the objective, the curve down to a held-out loss."""
-        outcome, clock, spacing = Outcome(), Clock(), self.contender.spacing
-        points, objective, held_out = outcome.points, self.task.objective, self.task.held_out
-        skipped: list[tuple[float, float, Callable[[], Predictor]]] = []
-
-        def look(passes: float, seconds: float, predictor: Predictor) -> None:
-            loss = mean_loss(objective.row_losses(predictor, held_out), held_out)
-            value = objective.value(predictor, self.task.source) if until is None else None
-            if not math.isfinite(loss):
-                raise DivergenceError("its held-out loss is no longer finite")
-            points.append(Point(passes, seconds, loss, value))
-
-        def watch(passes: float, model: Callable[[], Predictor] | None) -> bool:
-            is_late = clock.seconds > self.task.budget
-            if model is not None:
-                skipped[:] = [(passes, clock.seconds, model)]
-                if len(points) < 12 or is_late or passes >= 0.99 * spacing * points[-1].passes:
-                    skipped.clear()
-                    look(passes, clock.seconds, model())
-            return is_late or (
-                until is not None and bool(points) and points[-1].held_out_loss <= until
-            )
-
+        outcome = Outcome()
+        recorder = _Recorder(self, outcome.points, until)
         with contained(outcome):
             self._warm_up()
-            reason = self.contender.train(self.task, clock, watch, self._marks())
-            for passes, seconds, model in skipped:
-                look(passes, seconds, model())
-            stopped = OUT_OF_BUDGET if clock.seconds > self.task.budget else "finished"
-            renamed = {
-                "callback": stopped,
-                "max-iterations": OUT_OF_BUDGET,
-                "non-finite": "diverged",
-            }
-            outcome.status = renamed.get(reason, reason)
+            reason = self.contender.train(self.task, recorder.clock, recorder.watch, self._marks())
+            recorder.look()
+            stopped = OUT_OF_BUDGET if recorder.is_late else "finished"
+            outcome.status = stopped if reason == "callback" else _STATUSES.get(reason, reason)
         return outcome
 
     def first(self, outcome: Outcome, is_there: Callable[[Point], bool]) -> Timing | None:
-        """Time the run to its first point that passes a test, if it got there within the budget.
+        """Time the run to where it begins to pass a test, if that was within the budget.
 
         The run is repeated with no looks on the way, since they cut a learner's blocks short.
         """
-        point = next(
-            (p for p in outcome.points if p.seconds <= self.task.budget and is_there(p)), None
+        points = outcome.points
+        held = (
+            p for k, p in enumerate(points) if all(map(is_there, points[k : k + _LOOKS_TO_HOLD]))
         )
-        if point is None:
+        if (point := next(held, None)) is None or point.seconds > self.task.budget:
             return None
         times = [point.seconds] if point.seconds > _ENOUGH_SECONDS else []
-        while len(times) < _REPEATS and sum(times) < _ENOUGH_SECONDS * (1 if len(times) > 1 else 3):
+        while len(times) < _REPEATS and sum(times) < _ENOUGH_SECONDS * (1 if len(times) > 2 else 4):
             times.append(self._replay(point.passes, Clock()))
         return Timing(point.passes, statistics.median(times), min(times), max(times))
 

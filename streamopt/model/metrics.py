@@ -36,7 +36,11 @@ class Scores:
         if weights is not None:  # Weight 0 times an infinite loss would be NaN.
             counted &= weights > 0
         if not counted.all():
-            y, raw, weights = y[counted], raw[counted], None if weights is None else weights[counted]
+            y, raw, weights = (
+                y[counted],
+                raw[counted],
+                None if weights is None else weights[counted],
+            )
         if not len(y):
             return Scores(*counts)
         model.loss.check_targets(y)

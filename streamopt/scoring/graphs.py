@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import dask
+from dask.base import compute, persist
 from dask.delayed import Delayed, delayed
 
 from streamopt.batch.cluster import POLL_SECONDS, Roster, wait_for_workers
@@ -31,7 +31,7 @@ def align(X: Any, vectors: dict[str, Any], columns: Columns, client: Any) -> lis
     lazy = {name: each for name, each in {"X": X, **vectors}.items() if is_collection(each)}
     if len(lazy) > 1 and any(hasattr(each, "map_partitions") for each in lazy.values()):
         # Computed apart, a shuffle could order X's rows differently from y's.
-        held = dask.persist(*lazy.values(), scheduler=client or "threads")
+        held = persist(*lazy.values(), scheduler=client or "threads")
         vectors = vectors | dict(zip(lazy, held, strict=True))
         X = vectors.pop("X")
     sources, _ = collection_sources(_GraphSite(client), X, vectors, columns)
@@ -85,7 +85,7 @@ def _visit(build: Task, task: Task, args: tuple[Any, ...], *inputs: Any) -> list
 def _computed(tasks: list[Delayed], client: Any) -> Iterator[Any]:
     if client is None:
         for start in range(0, len(tasks), 8 * THREADS):
-            yield from dask.compute(*tasks[start : start + 8 * THREADS], scheduler="threads")
+            yield from compute(*tasks[start : start + 8 * THREADS], scheduler="threads")
         return
     wait_for_workers(client)
     roster, futures = Roster(client), deque(client.compute(tasks))

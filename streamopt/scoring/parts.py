@@ -42,6 +42,10 @@ def visit(model: Model, rows: Rows, task: Task[T], client: Any) -> Iterator[T]:
         raise SettingsError("give a Model, such as so.load(path) or learner.model")
     model = replace(model, curvature=None, report=None)  # Less to send to workers.
     rows = replace(rows, offset=model.schema.columns.offset) if rows.offset is None else rows
+    for role, given in rows.vectors.items():
+        if isinstance(given, str) and given in model.schema.layout.kinds:
+            use = "target" if role == "y" else role
+            raise SettingsError(f"column {given!r} is a feature, so it cannot be the {use} too")
 
     def work(table: Table, number: int) -> tuple[T, tuple[str, ...], int, str]:
         return task(model, table, number), table.notes, len(table.rejects), _first_fault(table)
@@ -73,9 +77,10 @@ def _results(model: Model, rows: Rows, work: Callable[[Table, int], T], client: 
     if (files := as_files(rows.X)) is not None:
         if not all(isinstance(given, str | None) for given in rows.vectors.values()):
             raise SettingsError("with files, give the target, weights and offset as column names")
-        columns = replace(
-            model.schema.columns, target=rows.y, weights=rows.weights, offset=rows.offset
-        )
+        roles = {"target": rows.y, "weights": rows.weights, "offset": rows.offset}
+        # A column that training left out may have a role now.
+        drop = [name for name in model.schema.columns.drop if name not in roles.values()]
+        columns = replace(model.schema.columns, drop=drop, **roles)
         if client is None:
             tables = files.tables(columns, model.schema, rows.id_column)
             return (work(table, number) for number, table in enumerate(tables))
@@ -89,8 +94,8 @@ def _results(model: Model, rows: Rows, work: Callable[[Table, int], T], client: 
     if is_lazy(rows.X):
         from streamopt.scoring import graphs
 
-        tables = graphs.align(rows.X, rows.vectors, model.schema.columns, client)
-        return graphs.run(work, tables, client)
+        chunks = graphs.align(rows.X, rows.vectors, model.schema.columns, client)
+        return graphs.run(work, chunks, client)
     return _on_threads(as_table(rows.X, **rows.vectors, columns=model.schema.columns), work)
 
 
