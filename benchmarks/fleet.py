@@ -51,10 +51,12 @@ class Fleet:
 
 
 @contextmanager
-def open_fleet(host: str = "127.0.0.1") -> Iterator[Fleet]:
+def open_fleet(host: str = "127.0.0.1", kind: type = LocalCluster) -> Iterator[Fleet]:
     options = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with (
-        LocalCluster(n_workers=0, host=host, silence_logs=logging.CRITICAL, **options) as cluster,
+        kind(
+            n_workers=0, threads_per_worker=1, host=host, silence_logs=logging.CRITICAL, **options
+        ) as cluster,
         Client(cluster) as client,
     ):
         fleet = Fleet(client)
@@ -64,3 +66,8 @@ def open_fleet(host: str = "127.0.0.1") -> Iterator[Fleet]:
             for process in fleet.processes:
                 process.kill()
                 process.wait()
+
+
+def echo(shard, vector):
+    """The task of an empty pass."""
+    return vector

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamopt.batch.shards.shard import Shard
 from streamopt.batch.shards.site import Site
-from streamopt.data import Block, Floats, Label, Schema, Survey, raise_if_non_finite
+from streamopt.data import Block, Floats, Label, Reject, Schema, Survey, raise_if_non_finite
 
 T = TypeVar("T")
 
@@ -23,6 +23,8 @@ class Dataset:
     classes: list[Label] | None
     shard_rows: list[int]
     rows_left_out: int
+    # The malformed rows of files that were read with `skip_bad_rows`.
+    rejects: tuple[Reject, ...]
     notes: tuple[str, ...]
     total_weight: float
     # The total weight of each class; None in regression.
@@ -43,6 +45,7 @@ class Dataset:
             survey.classes,
             list(rows),
             survey.rows_left_out,
+            survey.rejects,
             survey.notes,
             math.fsum(by_class),
             by_class if count else None,

@@ -37,7 +37,7 @@ class Surveyor:
         if self.schema is None:
             return survey(table, self.columns, classify)
         nothing = Block(np.empty((table.rows, 0)))
-        targets = Table(table.positions, bare=nothing, labels=table.labels, notes=table.notes)
+        targets = replace(table, columns={}, records=None, bare=nothing, matrix=None, ragged=False)
         return survey(targets, None, classify)
 
     def merge(self, surveys: Sequence[Survey]) -> Survey:
@@ -48,14 +48,28 @@ class Surveyor:
         return replace(merged, schema=schema, classes=classes)
 
 
-def encode(found: Survey, make_table: Callable[..., Table], *inputs: Any) -> Block:
-    table = make_table(*inputs)
-    if not found.rows_left_out:
-        return found.schema.encode(table, found.classes)
-    table = table.labelled()
-    if table.bare is not None:
-        _check_while_rows_are_known(table.bare, np.asarray(table.positions))
-    return found.schema.encode(table, found.classes)
+@dataclass(frozen=True, slots=True)
+class Encoding:
+    """The little of a merged survey that has to travel with every chunk."""
+
+    schema: Schema
+    classes: list[Label] | None
+    leaves_rows_out: bool
+
+    @classmethod
+    def of(cls, found: Survey) -> Encoding:
+        return cls(found.schema, found.classes, found.rows_left_out > 0)
+
+    def __call__(self, rows: slice, make_table: Callable[..., Table], *inputs: Any) -> Block:
+        """Encode a slice of the rows that have a target."""
+        table = make_table(*inputs)
+        if not self.leaves_rows_out or table.labels is None:
+            return self.schema.encode(table.take(rows), self.classes)
+        kept = np.flatnonzero(~np.isnan(table.labels.values))
+        table = table.take(rows if len(kept) == table.rows else kept[rows])
+        if table.bare is not None:
+            _check_while_rows_are_known(table.bare, np.asarray(table.positions))
+        return self.schema.encode(table, self.classes)
 
 
 def _check_while_rows_are_known(block: Block, positions: Any) -> None:

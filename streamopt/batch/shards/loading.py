@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from streamopt.batch.cluster import choose_client
 from streamopt.batch.shards.alignment import collection_sources, is_collection
 from streamopt.batch.shards.dataset import Dataset
-from streamopt.batch.shards.encoding import Surveyor, encode
+from streamopt.batch.shards.encoding import Encoding, Surveyor
 from streamopt.batch.shards.parts import Source, Stored, look_at, store, table_size
 from streamopt.batch.shards.shard import Cut, Shard, plan_cuts, size_of
 from streamopt.batch.shards.site import Chunk, LocalSite, Site, Task
@@ -103,7 +103,7 @@ def _load_table(site: LocalSite, table: Table, surveyor: Surveyor) -> Dataset:
             parts = (Stored(table.take(slice(*rows))) for rows in pairwise(cut.bounds))
             return _load(site, [Source(Stored.get, (part,)) for part in parts], surveyor, False)
     found = surveyor.merge([surveyor.survey(table)])
-    block = encode(found, lambda: table)
+    block = Encoding.of(found)(slice(None), lambda: table)
     [cut] = plan_cuts([block.rows], [size_of(block)])
     site.hold([Chunk((block,), cut.shards, cut.indices)])
     return Dataset.describe(site, found)
@@ -114,11 +114,7 @@ def _load(site: Site, tables: list[Source], surveyor: Surveyor, are_views: bool)
     looks = look_at(site, tables, partial(_survey_and_size, surveyor)) if tables else []
     found = surveyor.merge([survey for survey, _ in looks])
     rows, sizes = [survey.rows for survey, _ in looks], [size for _, size in looks]
-    if found.schema.bare_widths is None:
-        tables[:] = _split(tables, plan_cuts(rows, sizes))
-    else:
-        tables[:] = [table for table, count in zip(tables, rows, strict=True) if count]
-    blocks = [Source(partial(encode, found, table.make), table.inputs) for table in tables]
+    blocks = _encoded(tables, plan_cuts(rows, sizes), found)
     tables.clear()
     if are_views and found.schema.bare_widths:
         shapes = [shape for shape in zip(rows, sizes, strict=True) if shape[0]]
@@ -132,18 +128,15 @@ def _load(site: Site, tables: list[Source], surveyor: Surveyor, are_views: bool)
     return Dataset.describe(site, found)
 
 
-def _split(tables: list[Source], cuts: list[Cut]) -> list[Source]:
-    """A compressed file is one table, but its rows can still be encoded and placed apart."""
-    return [
-        Source(partial(_some_rows, slice(*rows), table.make), table.inputs)
-        for table, cut in zip(tables, cuts, strict=True)
-        for rows in pairwise(cut.bounds)
-    ]
-
-
-def _some_rows(rows: slice, make_table: Task, *inputs: Any) -> Table:
-    table: Table = make_table(*inputs)
-    return table.labelled().take(rows)
+def _encoded(tables: list[Source], cuts: list[Cut], found: Survey) -> list[Source]:
+    """Tables are cut first, so that even one compressed file is encoded and placed in parts."""
+    encoding, blocks = Encoding.of(found), []
+    for table, cut in zip(tables, cuts, strict=True):
+        slices = [slice(*rows) for rows in pairwise(cut.bounds)]
+        if slices and found.schema.bare_widths:  # Arrays are cut later, into views.
+            slices = [slice(None)]
+        blocks += [Source(partial(encoding, rows, table.make), table.inputs) for rows in slices]
+    return blocks
 
 
 def _shape(block: Block) -> tuple[int, int]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import pickle
 import threading
-import time
 import traceback
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +33,7 @@ _IDLE_SECONDS = 60.0
 class Service:
     def __init__(self, worker: Worker) -> None:
         self.stores: dict[str, Store] = {}
+        self.session_ended = threading.Condition()
         self._worker = worker
         self._expiries: dict[str, asyncio.TimerHandle] = {}
         # Passes wait for their peers' fetches, so the two must not share threads.
@@ -88,6 +88,8 @@ class Service:
         self._cancel_expiry(session)
         if store := self.stores.pop(session, None):
             store.is_closed = True
+            with self.session_ended:
+                self.session_ended.notify_all()
 
 
 def install(worker: Worker) -> None:
@@ -105,9 +107,11 @@ async def relay(request: Request, dask_worker: Worker) -> Reply:
 def look_busy(session: str) -> None:
     """A task that lasts as long as the session, lest an adaptive cluster close the worker."""
     worker = get_worker()
+    service: Service = worker.extensions["streamopt"]
     secede()
-    while worker.status != Status.closing and session in worker.extensions["streamopt"].stores:
-        time.sleep(0.1)
+    with service.session_ended:
+        while session in service.stores and worker.status not in (Status.closing, Status.closed):
+            service.session_ended.wait(0.2)
 
 
 def _visit(store: Store, request: Request, threads: int) -> Reply:
