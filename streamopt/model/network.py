@@ -72,9 +72,9 @@ class Network:
     def check_size(self, width: int, outputs: int, limit: int = MAX_PARAMETERS) -> None:
         if (size := self.size(width, outputs)) > limit:
             raise SettingsError(
-                f"a network with hidden units {list(self.units)} on {width:,} features has {size:,} "
-                f"parameters ({size / 2**27:,.2f} GiB a copy), over the limit of {limit:,}: "
-                "use fewer units or fewer features"
+                f"a network with hidden units {list(self.units)} on {width:,} features has "
+                f"{size:,} parameters ({size / 2**27:,.2f} GiB a copy), over the limit of "
+                f"{limit:,}: use fewer units or fewer features"
             )
 
     def coef_shape(self, dense: int, sparse: int, outputs: tuple[int, ...]) -> tuple[int, ...]:

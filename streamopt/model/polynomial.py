@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations_with_replacement, groupby, pairwise
+from itertools import groupby, pairwise
 from numbers import Integral
 from typing import Any, Self
 
@@ -66,7 +66,8 @@ class Polynomial(Linear):
             raise SettingsError(
                 f"a polynomial of degree {self.degree} in {self.numbers:,} columns has {count} "
                 f"coefficients ({size / 2**27:.3g} GiB a copy, and a solver holds dozens), over "
-                f"the limit of {MAX_COEFFICIENTS:,}: lower the degree, drop columns or use a Network"
+                f"the limit of {MAX_COEFFICIENTS:,}: lower the degree, drop columns "
+                "or use a Network"
             )
 
     def widths(self, dense: int, sparse: int) -> tuple[int, int]:
@@ -79,19 +80,19 @@ class Polynomial(Linear):
         return float(self._terms_of(np.array(stored)))
 
     def feature_names(self, names: Sequence[str], outputs: int) -> list[str]:
-        def name(term: tuple[int, ...]) -> str:
+        def name(term: list[int]) -> str:
             powers = ((names[column], len(list(run))) for column, run in groupby(term))
             return "*".join(base if power == 1 else f"{base}^{power}" for base, power in powers)
 
-        return [*map(name, self._factors()), *names[self.numbers :]]
+        terms = [name(term) for factors in self._factors() for term in factors.tolist()]
+        return [*terms, *names[self.numbers :]]
 
     def places_in(self, wider: Polynomial, columns: NDArray[np.integer[Any]]) -> Places:
         """Where each term is in a polynomial that has this one's columns at `columns`."""
         places = []
-        for degree in range(1, self.degree + 1):
-            terms = combinations_with_replacement(columns.tolist(), degree)
-            factors = np.sort(np.array(list(terms), np.int64).reshape(-1, degree))[:, ::-1]
-            places.append(wider._shifts[np.arange(degree), factors].sum(axis=1))
+        for degree, factors in enumerate(self._factors(), 1):
+            highest_first = np.sort(columns[factors])[:, ::-1]
+            places.append(wider._shifts[np.arange(degree), highest_first].sum(axis=1))
         return np.concatenate(places)
 
     def expand(self, block: Block) -> Iterator[Block]:
@@ -107,9 +108,15 @@ class Polynomial(Linear):
     def to_state(self) -> dict[str, Any]:
         return {"name": "polynomial", "degree": self.degree}
 
-    def _factors(self) -> Iterator[tuple[int, ...]]:
-        for degree in range(1, self.degree + 1):
-            yield from combinations_with_replacement(range(self.numbers), degree)
+    def _factors(self) -> Iterator[Places]:
+        """For each degree, a line for each term that lists its columns in order."""
+        factors = np.arange(self.numbers)[:, None]
+        yield factors
+        for lower, higher in pairwise(self._starts):
+            lowest = np.arange(self.numbers).repeat(np.diff(higher))
+            parents = np.arange(higher[0], higher[-1]) - (higher - lower)[lowest] - lower[0]
+            factors = np.column_stack([lowest, factors[parents]])
+            yield factors
 
     def _terms_of(self, count: NDArray[Any]) -> Any:
         """The number of terms in so many columns."""

@@ -124,7 +124,7 @@ class PolynomialRule:
             centre=moved(known.centre, places, width),
             spread=moved(known.spread, places, width),
             diagonal=moved(known.diagonal, np.append(places, width), width + 1),
-            columns=places[known.columns],
+            columns=places[known.columns].astype(np.int64),
         )
 
     def flip(self) -> None:
@@ -143,7 +143,7 @@ class PolynomialRule:
             columns = getattr(part, role)[: rule.polynomial.numbers]
             slots = self._slots[rule.polynomial.places_in(self.polynomial, columns)[rule.places]]
             changes: Any = {role: slots} if self.polynomial.numbers else {}
-            linear_parts.append(replace(part, rule=rule.linear, **changes))
+            linear_parts.append(replace(part, **changes | {"rule": rule.linear}))
         self.linear.merge(linear_parts, since and since.linear)  # type: ignore[arg-type]
         own = [(part.rule.running, part.dense[: part.rule.running.shape[1]]) for part in parts]
         means, counts = np.stack([moved(*each, width) for each in own], axis=1)

@@ -48,7 +48,7 @@ class Watch:
                 self.verdict = f"the objective fell by only {gain:.3g} in {_WINDOW} iterations"
 
     def _is_overfitting(self, loss: float) -> bool:
-        """A loss that is merely flat may be on a plateau, and gets more time than one that rises."""
+        """A loss that is merely flat may be on a plateau, so it gets longer than a rising one."""
         waited = len(self.values) - 1 - self.best_iteration
         is_rising = loss - self.best_loss > (_CLEARLY_WORSE - 1) * abs(self.best_loss)
         patience = max(self.best_iteration / 2, 6 if is_rising else _LONGEST_WAIT)

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamopt.online.rows import Places, Rows, frozen
 
-_TYPES = Rows(*map(np.dtype, ("f8", "i8", "i4", "f8", "f8", "f8", "f8")))  # type: ignore[arg-type]
+_TYPES = (np.float64, np.int64, np.int32, *[np.float64] * 4)
 
 
 def rows_of(*parts: Any) -> Rows:
@@ -45,7 +45,8 @@ def joined(first: Rows, second: Rows) -> Rows:
     if not len(first.dense):
         return second
     second = second._replace(starts=first.starts[-1] + second.starts[1:])
-    return rows_of(*map(np.concatenate, zip(first, second, strict=True)))
+    pairs: Any = zip(first, second, strict=True)
+    return rows_of(*map(np.concatenate, pairs))
 
 
 def check_rows(rows: Rows, dense: int, sparse: int, classes: int) -> None:

@@ -13,7 +13,7 @@ from streamopt.model.network import Layer
 from streamopt.model.scaling import Scaling
 from streamopt.online.network import kernels
 from streamopt.online.network.kernels import AVERAGE, WEIGHTS
-from streamopt.online.rows import Places, Rows, frozen
+from streamopt.online.rows import TINY, Places, Rows, frozen
 from streamopt.online.rule import moved, padded, restated
 from streamopt.online.scaling import CENTRE, COUNT, INVERSE, MEAN, Scaler
 from streamopt.online.vectors import enlarged
@@ -21,7 +21,8 @@ from streamopt.online.vectors import enlarged
 PREDICTING = [WEIGHTS, AVERAGE]
 # Lines of `marks`, for each sparse feature. A scale is infinite until its feature is seen.
 SCALE, LAST_STEP = range(2)
-_LEEWAY = 4  # A sparse value may be this many times its feature's scale.
+# A wild value is predicted from as it is, but learned from as one of this many scales.
+_REACH = 10.0
 
 
 class Parameters:
@@ -67,8 +68,7 @@ class Parameters:
     def forward(self, rows: Rows, readings: Floats, plane: int, first: int = 0) -> list[Floats]:
         """Each layer's outputs, the last as raw predictions. `rows` are read from line `first`."""
         lines, layers = slice(first, first + len(rows.dense)), self.layers(plane)
-        # A wild value may be predicted from, but it is learned from as a merely large one.
-        reach = math.inf if plane == AVERAGE else 10.0
+        reach = math.inf if plane == AVERAGE else _REACH
         kernels.read_rows(rows, self.columns.table, self.columns.scratch, reach, readings[lines])
         sums = readings @ layers[0].weights
         if len(rows.values):
@@ -77,19 +77,30 @@ class Parameters:
         level, unit = self.level_and_unit()
         return [*hidden, level + unit * last[lines] + rows.offset[:, None]]  # type: ignore[list-item]
 
-    def observe(self, rows: Rows) -> None:
+    def observe(self, rows: Rows) -> Rows:
+        """Bring the scales up to date. Returns the rows, with wild sparse values cut short."""
         kernels.observe_rows(rows, self.columns.table, self.columns.scratch)
         if not self.loss.classifies:
             is_log = self.loss.link == "log"
             amounts = rows.target * np.exp(-rows.offset) if is_log else rows.target - rows.offset
             as_column = rows._replace(dense=frozen(amounts[:, None]))
             kernels.observe_rows(as_column, self.targets.table, self.targets.scratch)
-        if len(rows.values):
-            scales, sizes = self.marks[SCALE], np.abs(rows.values)
-            known = scales[rows.indices]
-            is_new = (sizes > _LEEWAY * known) | ((known == np.inf) & (sizes > 0))
-            scales[rows.indices[is_new]] = 0.0
-            np.maximum.at(scales, rows.indices[is_new], sizes[is_new])
+        return self._observe_sparse(rows) if len(rows.values) else rows
+
+    def _observe_sparse(self, rows: Rows) -> Rows:
+        """A feature's first values set its scale, which grows as values go beyond reach."""
+        scales, sizes = self.marks[SCALE], np.abs(rows.values)
+        is_new = (scales[rows.indices] == np.inf) & (sizes > TINY)
+        scales[rows.indices[is_new]] = 0.0
+        np.maximum.at(scales, rows.indices[is_new], sizes[is_new])
+        ratios = sizes / scales[rows.indices]
+        if ratios.max() <= _REACH:
+            return rows
+        lines, places, counts = np.unique(rows.indices, return_inverse=True, return_counts=True)
+        growths = np.where(ratios > _REACH, np.minimum(ratios, _REACH**2), 1.0)
+        scales[lines] *= np.exp(np.bincount(places, np.log(growths)) / counts)
+        limits = _REACH * scales[rows.indices]
+        return rows._replace(values=frozen(np.clip(rows.values, -limits, limits)))
 
     def level_and_unit(self) -> tuple[float, float]:
         centre, inverse, count = self.targets.table[:, 1][[CENTRE, INVERSE, COUNT]].tolist()
@@ -122,7 +133,10 @@ class Parameters:
 
     def to_user(self, dense: int, sparse: int) -> tuple[Floats, Floats]:
         first, *rest = self.layers(AVERAGE)
-        parts = padded(first.weights.T, dense).T, padded(self.sparse[AVERAGE].T, sparse).T
+        parts = (
+            padded(self.tables[0][AVERAGE, 1:].T, dense).T,
+            padded(self.sparse[AVERAGE].T, sparse).T,
+        )
         layers = [Layer(np.vstack(parts), first.biases), *rest]
         return self.scaling(dense, sparse, 0.0).to_user(layers)
 
@@ -170,7 +184,8 @@ class Parameters:
         sparse, (shares, scales) = np.zeros_like(self.sparse), np.zeros_like(self.marks)
         for part, _, places, share in parts:
             seen = np.flatnonzero(part.marks[SCALE] < np.inf)
-            np.add.at(sparse, (slice(None), places[seen]), share * part.sparse[:, seen])
+            for total, plane in zip(sparse, part.sparse, strict=True):
+                np.add.at(total, places[seen], share * plane[seen])
             np.add.at(scales, places[seen], share * part.marks[SCALE, seen])
             np.add.at(shares, places[seen], share)
         divisor = np.where(shares > 0, shares, 1.0)

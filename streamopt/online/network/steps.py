@@ -42,7 +42,7 @@ def batch_size(optimizer: Adam, rows: float) -> int:
 def learn(parameters: Parameters, counters: Counters, rows: Rows, adam: Adam, l2: float) -> bool:
     """False, with no weight moved, if the weights have diverged."""
     count, is_drawn = len(rows.dense), counters.rows >= _ROWS_BEFORE_DRAWING
-    parameters.observe(rows)
+    rows = parameters.observe(rows)
     counters.rows += count
     share = max(count / counters.rows, 0.01) if counters.mean_weight else 1.0
     counters.mean_weight += share * (rows.weights.mean() - counters.mean_weight)
@@ -89,7 +89,7 @@ class _Step:
 
     @property
     def blend(self) -> float:
-        """The newest weights' share in an average that mostly covers the last tenth of the steps."""
+        """The newest weights' share in an average over about the last tenth of the steps."""
         return max(10 / (self.counters.inherited_steps + self.counters.steps + 9), _SLOWEST_BLEND)
 
     def settings(self, layer: int) -> tuple[float, float, float, float]:
