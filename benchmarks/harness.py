@@ -38,13 +38,16 @@ class Figure:
 
 
 def best_time(work: Callable[[], T], repeats: int = 5, enough: float = 2.0) -> tuple[float, T]:
-    """The shortest of a few runs, and the last result. Stops repeating after `enough` seconds."""
+    """The shortest of a few runs, and the last result. Stops after `enough` seconds.
+
+    A first run pays for fresh memory, so anything but a long one is run at least twice.
+    """
     times: list[float] = []
     while True:
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)
-        if len(times) == repeats or sum(times) > enough:
+        if len(times) == repeats or sum(times) > (enough if len(times) > 1 else max(enough, 10)):
             return min(times), result
 
 

@@ -12,10 +12,14 @@ from streamopt.batch.gram import Plan
 from streamopt.batch.objective import Evaluation, Objective
 from streamopt.batch.runner import Runner
 from streamopt.data.block import Floats
-from streamopt.optimize import BFGS, LBFGS, Newton, Result
+from streamopt.model.formulas import LOGISTIC
+from streamopt.optimize import BFGS, LBFGS, Newton, Reason, Result
+from streamopt.optimize.quadratic import Quadratic
 
 # A solver's result, and the last curvature that it used.
 Solved = tuple[Result, Evaluation | None]
+
+_OVERHEAD = 1e7  # of an iteration's Python
 
 
 def default_tolerance(objective: Objective) -> float:
@@ -27,17 +31,23 @@ def default_tolerance(objective: Objective) -> float:
 
 
 def suits_newton(objective: Objective, curved_share: float = 1.0) -> bool:
-    """`curved_share` is the share of rows at which the loss is not straight."""
+    """Whether exact Hessians are cheap, or have come to be so beside the passes already spent.
+
+    `curved_share` is the share of rows at which the loss is not straight.
+    """
     rows, coordinates = objective.rows, objective.coordinates
     curved = rows.count * curved_share
-    if not preconditioning.is_whole(objective.rows, objective.coordinates.outputs):
-        return False
-    is_sample = rows.share < 1
-    if not is_sample and curved > 2 * preconditioning.rows_for_hessian(objective):
-        return False
     per_row = rows.entries_per_row if coordinates.outputs == 1 else coordinates.size
-    products = curved * per_row**2 + coordinates.size**3 / 3
-    return products <= max(1e8, 300 * rows.count * rows.entries_per_row * coordinates.outputs)
+    # Costs are in matrix-product multiplications, of which a pass does 20 to each value it reads.
+    hessian_cost = curved * per_row**2 + coordinates.size**3 / 3
+    pass_cost = 20 * rows.count * rows.entries_per_row * coordinates.outputs
+    spent = rows.tally.passes * (pass_cost + _OVERHEAD)
+    if coordinates.size <= 2048 and rows.tally.passes > 60 and spent > 20 * hessian_cost:
+        return True
+    if not preconditioning.is_whole(rows, coordinates.outputs):
+        return False
+    is_few = rows.share < 1 or curved <= 2 * preconditioning.rows_for_hessian(objective)
+    return is_few and hessian_cost <= max(1e8, 15 * pass_cost)
 
 
 def minimise(
@@ -53,7 +63,9 @@ def newton(
     objective: Objective, x: Floats, runner: Runner, tol: float, eager: bool = True
 ) -> Solved:
     """When `eager`, every trial takes the Hessian along, since most trials are accepted."""
-    plan, last = Plan(objective.everything, joint=True), None
+    plan = Plan(objective.everything, joint=True)
+    last: Evaluation | None = None
+    small = min(tol**0.5, 1e-4)
 
     def evaluate(x: Floats) -> Evaluation:
         nonlocal last
@@ -61,12 +73,29 @@ def newton(
             last = objective.evaluate(x, plan=plan)
         return last
 
+    def value_and_gradient(x: Floats) -> tuple[float, Floats]:
+        # A step that gains this little is the last, and the Hessian before it can tell so.
+        is_last = last is not None and abs(last.gradient @ (x - last.x)) < small * last.value
+        return (evaluate(x) if eager and not is_last else objective.evaluate(x)).pair
+
     problem = replace(
-        objective.problem(), hessian=lambda x: preconditioning.whole_hessian(objective, evaluate(x))
+        objective.problem(),
+        value_and_gradient=value_and_gradient,
+        hessian=lambda x: _step_hessian(objective, evaluate(x)),
     )
-    if eager:
-        problem = replace(problem, value_and_gradient=lambda x: evaluate(x).pair)
     return runner.run(problem, x, Newton(), tol), last
+
+
+def _step_hessian(objective: Objective, found: Evaluation) -> Floats:
+    """From zero, a logistic Newton step falls short by the factor 1 − R².
+
+    Making up for that gives the linear discriminant, which is about two steps nearer.
+    """
+    matrix, coordinates = preconditioning.whole_hessian(objective, found), objective.coordinates
+    is_binary = objective.goal.loss.kind == LOGISTIC and coordinates.outputs == 1
+    if is_binary and not found.x[: coordinates.width].any():
+        matrix *= max(1 - found.gradient @ Quadratic(matrix).solve(found.gradient), 0.3)
+    return matrix
 
 
 def quasi_newton(
@@ -76,7 +105,7 @@ def quasi_newton(
     solver = BFGS() if plan.joint and objective.goal.has_kinks else LBFGS()
     known = None if guess is None else objective.evaluate(x, diagonal=True)
     if guess is not None and known is not None and _agree(objective, guess, known):
-        found, patience = replace(known, plan=guess.plan, matrices=guess.matrices), 10
+        found, patience = known._replace(plan=guess.plan, matrices=guess.matrices), 10
     else:
         found, patience = preconditioning.estimate(objective, x, plan, known), 6
     while True:
@@ -86,10 +115,13 @@ def quasi_newton(
         result = runner.run(problem, x, solver, tol, found.pair, patience if may_renew else None)
         # Curvature from far away may be too high, and so hide a decrease that is still to be had.
         is_near = result.history[0].value - result.value <= 0.05 * abs(result.value)
-        is_doubtful = result.converged and not is_near and runner.can_afford(3)
+        has_ended = result.converged or result.reason is Reason.STALLED
+        is_doubtful = has_ended and not is_near and runner.can_afford(3)
         if not (runner.was_paused(result) or is_doubtful):
             return result, found
         x, patience = result.x, patience * (4 if is_near else 2)
+        if suits_newton(objective):
+            return newton(objective, x, runner, tol, eager=False)
         found = preconditioning.estimate(objective, x, plan, None)
 
 

@@ -128,7 +128,8 @@ class Coordinates:
     def pull(self, sums: Floats, features: Indices | slice = slice(None)) -> Floats:
         """Derivatives by a Point's parts, along the last axis, as ones by the solver's."""
         pulled = sums.copy()
-        pulled[..., :-1] -= sums[..., -1:] * self._sparse_centre[features]
+        if self.dense < self.width:
+            pulled[..., :-1] -= sums[..., -1:] * self._sparse_centre[features]
         pulled[..., :-1] /= self.scale[features]
         return pulled if self.intercept else pulled[..., :-1]
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.batch.kernels import add_sparse_products
+from streamopt.batch.kernels import add_sparse_products, scale_dense
 from streamopt.batch.operands import Operands, Point
 from streamopt.data.block import Floats
 from streamopt.model.losses import Loss
@@ -37,7 +37,7 @@ def hessian_sums(operands: Operands, loss: Loss, point: Point, plan: Plan, order
     block, outputs = operands.block, len(point.coef)
     per_row = np.empty((outputs, block.rows))
     sums = operands.sums(loss.code, point, orders, per_row)
-    weights = np.ones(1) if block.weights is None else block.weights
+    weights: Any = 1.0 if block.weights is None else block.weights
     curvatures = per_row if outputs == 1 else weights * per_row * (1 - per_row)
     reach = None
     if plan.leverage is not None:
@@ -50,7 +50,7 @@ def hessian_sums(operands: Operands, loss: Loss, point: Point, plan: Plan, order
         matrices = []
         for curvature in curvatures:
             chosen, boosts = _choose(operands, curvature, reach)
-            scales = np.sqrt(curvature[chosen] * boosts)
+            scales = np.sqrt(curvature.take(chosen) * boosts)
             matrices.append(_gram(operands, point.centre, plan.head, chosen, scales))
     return np.concatenate([sums, *(matrix.ravel() for matrix in matrices)])
 
@@ -58,7 +58,7 @@ def hessian_sums(operands: Operands, loss: Loss, point: Point, plan: Plan, order
 def _choose(operands: Operands, curvature: Floats, reach: Floats | None) -> tuple[Indices, Floats]:
     """The rows to use, and how many rows each stands for."""
     if reach is None:
-        chosen = np.flatnonzero(curvature > 0)
+        (chosen,) = (curvature > 0).nonzero()
         return chosen, np.ones(len(chosen))
     chance = curvature * reach
     chosen = np.flatnonzero(np.random.default_rng(operands.seed).random(len(chance)) < chance)
@@ -69,17 +69,13 @@ def _scaled_dense(
     operands: Operands, centre: Floats, head: Indices, chosen: Indices, scales: Floats
 ) -> Iterator[tuple[Indices, Floats]]:
     """Some chosen rows at a time: their shifted dense head and a 1, times their scales."""
-    dense = operands.block.dense
-    width = min(len(head), dense.shape[1])
+    width, centre = min(len(head), len(centre)), np.array(centre)
     step = max(_BUFFER_VALUES // (width + 1), min(4 * width, 2048))
     buffer = np.empty((min(step, len(chosen)), width + 1))
     for start in range(0, len(chosen), step):
-        rows, scale = chosen[start : start + step], scales[start : start + step]
-        part = dense[start : start + step] if len(chosen) == len(dense) else dense[rows]
+        rows = chosen[start : start + step]
         scaled = buffer[: len(rows)]
-        np.subtract(part[:, :width], centre[:width], out=scaled[:, :width])
-        scaled[:, width] = 1
-        scaled *= scale[:, None]
+        scale_dense(operands.rows, rows, scales[start : start + step], centre, scaled)
         yield rows, scaled
 
 

@@ -279,3 +279,19 @@ def add_sparse_products(
             for other in range(k, end):
                 if places[rows.indices[other]] >= 0:
                     line[places[rows.indices[other]]] += scaled * scale * rows.values[other]
+
+
+@kernel
+def scale_dense(
+    rows: Rows, chosen: NDArray[np.int64], scales: Floats, centre: Floats, scaled: Floats
+) -> None:
+    """Fill `scaled` with chosen rows' first dense features, shifted, and a 1, times `scales`."""
+    for n in range(len(chosen)):
+        first, line = chosen[n] * rows.row_step, scaled[n]
+        if rows.column_step == 1:  # On its own, this loop vectorises.
+            for j in range(len(line) - 1):
+                line[j] = (rows.dense[np.uint64(first + j)] - centre[j]) * scales[n]
+        else:
+            for j in range(len(line) - 1):
+                line[j] = (rows.dense[first + j * rows.column_step] - centre[j]) * scales[n]
+        line[-1] = scales[n]

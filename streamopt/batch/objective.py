@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,19 +35,18 @@ class Goal:
         return float(self.l2 / 2 * np.sum(coef**2) + self.l1 * np.abs(coef).sum())
 
 
-@dataclass(frozen=True)
-class Evaluation:
+class Evaluation(NamedTuple):
     """The smooth part of the objective at `x`. Curvature is the mean loss's, with no penalty."""
 
     x: Floats
     value: float
     gradient: Floats
-    mean_curvature: Floats | None = None  # (outputs,)
-    diagonal: Floats | None = None  # (outputs, parameters of one output)
-    squares: Floats | None = None  # like `diagonal`, but summed, and by a Point's parts
     plan: Plan | None = None
     matrices: Floats | None = None  # one for each output, or one in all if the plan is joint
     is_exact: bool = False  # whether the matrices come from all the rows
+    mean_curvature: Floats | None = None  # (outputs,)
+    diagonal: Floats | None = None  # (outputs, parameters of one output)
+    squares: Floats | None = None  # like `diagonal`, but summed, and by a Point's parts
 
     @property
     def pair(self) -> tuple[float, Floats]:
@@ -115,19 +115,16 @@ class Objective:
         with np.errstate(all="ignore"):
             value = float(sums[0] / self.weight + x @ pushback / 2)
             gradient = coordinates.pull(table[:, 0]).ravel() / self.weight + pushback
-            found = Evaluation(x, value, gradient)
-            if diagonal:
-                found = replace(
-                    found,
-                    mean_curvature=table[:, 2, -1] / self.weight,
-                    diagonal=coordinates.pull_diagonal(table[:, 1], table[:, 2]) / self.weight,
-                    squares=table[:, 2],
-                )
-            if plan is not None:
-                matrices = self._pull_matrices(sums[end:], plan)
-                is_exact = plan.leverage is None and self.rows.share == 1
-                found = replace(found, plan=plan, matrices=matrices, is_exact=is_exact)
-        return found
+            matrices = None if plan is None else self._pull_matrices(sums[end:], plan)
+            is_exact = plan is not None and plan.leverage is None and self.rows.share == 1
+            found = Evaluation(x, value, gradient, plan, matrices, is_exact)
+            if not diagonal:
+                return found
+            return found._replace(
+                mean_curvature=table[:, 2, -1] / self.weight,
+                diagonal=coordinates.pull_diagonal(table[:, 1], table[:, 2]) / self.weight,
+                squares=table[:, 2],
+            )
 
     def _pull_matrices(self, sums: Floats, plan: Plan) -> Floats:
         coordinates, size = self.coordinates, len(plan.head) + 1

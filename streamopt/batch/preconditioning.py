@@ -73,7 +73,7 @@ def estimate(objective: Objective, x: Floats, plan: Plan, known: Evaluation | No
     leverage = np.zeros(len(squares))
     leverage[covered] = wanted / max(len(covered), 1) / squares[covered]
     sampled = objective.evaluate(x, plan=plan._replace(leverage=leverage))
-    return replace(known, plan=sampled.plan, matrices=sampled.matrices)
+    return known._replace(plan=sampled.plan, matrices=sampled.matrices)
 
 
 def whole_hessian(objective: Objective, found: Evaluation) -> Floats:
@@ -105,8 +105,12 @@ def _block_and_diagonal(objective: Objective, found: Evaluation) -> Operator:
     assert found.matrices is not None
     assert found.diagonal is not None
     coordinates = objective.coordinates
-    noise = coordinates.noise_floor * found.diagonal[:, -1:].max()
-    stiffness = (objective.stiffness + noise).reshape(coordinates.outputs, -1)
+    least = coordinates.noise_floor * found.diagonal[:, -1:].max()
+    if (
+        objective.goal.loss.classifies
+    ):  # Rows far from the boundary leave the intercept no curvature.
+        least = least + coordinates.join(1e-9 * found.value, 1e-3 * found.value)
+    stiffness = (objective.stiffness + least).reshape(coordinates.outputs, -1)
     # A column whose rows are all fitted has no curvature here, but has some a step away.
     diagonal = found.diagonal + stiffness + 1e-6 * (found.diagonal.mean() or 1.0)
     head = np.append(found.plan.head, [-1] * coordinates.intercept).astype(np.intp)

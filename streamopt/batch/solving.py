@@ -65,7 +65,7 @@ def minimise(start: Start, solver: Solver | None, runner: Runner) -> auto.Solved
         return _run_named(smooth, x, solver, runner, tol)
 
     if kind == HINGE and isinstance(solver, _SECOND_ORDER):
-        return smoothing.minimise_hinge(objective, start.x, stage, tol, 4 if has_hessian else 1.5)
+        return smoothing.minimise_hinge(objective, start.x, stage, tol, has_hessian)
     # With a guess, the sample has done the narrowing.
     if kind == HUBER and isinstance(solver, _SECOND_ORDER) and start.guess is None:
         return smoothing.minimise_huber(objective, start.x, stage, tol)

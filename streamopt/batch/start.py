@@ -89,8 +89,8 @@ def null_prediction(goal: Goal, moments: Moments, classes: Floats | None) -> Flo
 
 
 def _solve_roughly(small: Objective, x: Floats, runner: Runner) -> auto.Solved:
-    # The sample's optimum is this far from the true one, so a tenth of it is close enough.
-    tol = 0.1 * small.coordinates.size / small.rows.count
+    # The sample's optimum is this far from the true one, so a fifth of it is close enough.
+    tol = 0.2 * small.coordinates.size / small.rows.count
 
     def stage(smooth: Objective, x: Floats, *_: float) -> auto.Solved:
         return auto.minimise(smooth, x, runner, tol)

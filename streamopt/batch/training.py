@@ -91,7 +91,13 @@ class Training:
         objective = start.objective
         drift = separation.Drift() if separation.is_possible(self.goal) else None
         runner = replace(self.runner, describe=lambda x: embed(objective.to_user(x)), watcher=drift)
+        first = len(runner.log.history)
         result, found = solving.minimise(start, self.solver, runner)
+        if (
+            result.reason is Reason.STALLED
+            and result.value <= 1e-12 * runner.log.history[first].objective
+        ):
+            result = replace(result, reason=Reason.CONVERGED, message="the fit is as good as exact")
         fitted = Fitted(objective.to_user(result.x), result.value, result.reason, result.message)
         if not np.isfinite(result.value):
             rows.data.raise_if_non_finite()
