@@ -106,6 +106,8 @@ def fit(
     classify = request.loss.classifies if request.loss else None
     vectors = {"weights": weights, "offset": offset}
     with open_dataset(X, y, **vectors, columns=columns, client=client, classify=classify) as data:
+        if not data.has_target:
+            raise SettingsError("a fit needs a target: give y, or --target")
         classes = len(data.classes or ())
         hypothesis = hypothesis.bound(data.schema, classes if classes > 2 else 1)
         features = hypothesis if isinstance(hypothesis, Linear) else Linear()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.data import Block, Floats, Schema, as_table, raise_if_non_finite
+from streamopt.data import Block, Floats, Schema, as_files, as_table, raise_if_non_finite
 from streamopt.errors import SettingsError
 from streamopt.model import container, lazy
 from streamopt.model.curvature import Curvature
@@ -177,9 +177,18 @@ class Model:
     def _map(self, finish: Callable[[Floats], NDArray[Any]], X: Any, offset: Any) -> Any:
         offset = self.schema.columns.offset if offset is None else offset
         predict = partial(self._predict_in_memory, finish)
-        if not lazy.is_lazy(X):
+        files = as_files(X)
+        if files is None and not lazy.is_lazy(X):
             return predict(X, offset)
-        return lazy.map_rows(predict, X, offset, finish(np.empty((0, *np.shape(self.intercept)))))
+        empty = finish(np.empty((0, *np.shape(self.intercept))))
+        if files is None:
+            return lazy.map_rows(predict, X, offset, empty)
+        if not (offset is None or isinstance(offset, str)):
+            raise SettingsError("with files, give the offset as the name of a column")
+        columns = replace(self.schema.columns, target=None, weights=None, offset=offset)
+        return np.concatenate(
+            [empty, *(predict(t, None) for t in files.tables(columns, self.schema))]
+        )
 
     def _predict_in_memory(
         self, finish: Callable[[Floats], NDArray[Any]], X: Any, offset: Any

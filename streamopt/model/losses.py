@@ -71,7 +71,8 @@ class Loss:
         """A file holds no code, so a user's loss gets its formula from `custom_loss`, by name."""
         if state["name"] == "huber":
             return huber(state["width"])
-        return _BY_NAME.get(state["name"]) or Loss(kind=formulas.CUSTOM, **state)
+        stored = Loss(state["name"], formulas.CUSTOM, state["classifies"], state["link"])
+        return _BY_NAME.get(stored.name, stored)
 
     def _compile(self) -> Any:
         def store(y: float, z: float, terms: Any) -> None:

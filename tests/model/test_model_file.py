@@ -107,6 +107,11 @@ def test_a_failed_save_leaves_the_old_file(saved, tmp_path, monkeypatch):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
+def test_predictions_on_a_file(saved, frame, tmp_path):
+    frame.drop(columns="kind").to_csv(tmp_path / "new.csv", index=False)
+    assert_allclose(saved[0].predict_proba(tmp_path / "new.csv"), saved[0].predict_proba(frame))
+
+
 def test_predictions_on_dask_collections_are_lazy(saved, frame):
     model, lazy = saved[0], dd.from_pandas(frame, npartitions=3)
     assert_allclose(model.predict_proba(lazy).compute(), model.predict_proba(frame))

@@ -57,6 +57,10 @@ class Dataset:
     def rows(self) -> int:
         return sum(self.shard_rows)
 
+    @property
+    def has_target(self) -> bool:
+        return not math.isnan(self.target_range[0])
+
     def sum(self, task: Callable[..., Floats], *args: Any) -> Floats:
         """Add up `task(shard, *args)`, to the same bits wherever the shards are.
 
@@ -87,7 +91,9 @@ class _Facts(NamedTuple):
 def _facts(shard: Shard, classes: int) -> _Facts:
     block = shard.block
     nonzeros = block.dense.size + (0 if block.sparse is None else int(block.sparse.nnz))
-    if classes or block.target is None:
+    if block.target is None:
+        lowest = highest = math.nan
+    elif classes:
         lowest, highest = 0.0, max(classes - 1.0, 0.0)
     else:
         lowest, highest = float(block.target.min()), float(block.target.max())
