@@ -38,6 +38,8 @@ FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(
     ["false", "f", "no", "n"], 0.0
 )
 
+# A learner squares its values, so a stream rejects those beyond this.
+HUGE = 1e100
 AMBIGUOUS = "is ambiguous"
 
 _CURRENCY = "[$€£¥₹]"
@@ -76,13 +78,14 @@ def readings(text: str) -> dict[str, float]:
     """The number that `text` spells under each decimal mark that can read it."""
     if _INFINITY.fullmatch(text):
         return dict.fromkeys(_DIGITS, float(text))
-    in_brackets = text.startswith("(") and text.endswith(")")
-    parts = len(text) < _LONGEST_NUMBER and _DECORATED.fullmatch(
-        text[1:-1] if in_brackets else text
-    )
+    if text[:1] + text[-1:] == "()":  # Accountants' ways to write a negative number.
+        text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
+    parts = len(text) < _LONGEST_NUMBER and _DECORATED.fullmatch(text)
     if not parts or not parts["digits"].strip(".,"):
         return {}
-    sign = -1 if in_brackets or parts["inner"] or parts["sign"] in ("-", "−") else 1
+    sign = -1 if parts["inner"] or parts["sign"] in ("-", "−") else 1
     exponent = int((parts["exponent"] or "e0")[1:]) - (2 if parts["percent"] else 0)
     return {
         mark: sign

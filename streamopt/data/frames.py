@@ -52,7 +52,7 @@ def _features(X: Any, columns: Columns, first_row: int) -> Table:
     if (
         hasattr(X, "columns")
         or isinstance(X, Mapping)
-        or getattr(getattr(X, "dtype", 0), "names", 0)
+        or (isinstance(X, np.ndarray) and X.dtype.names)
     ):
         return _from_frame(X, columns, first_row)
     block = bare_block(X)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from streamopt.data import cells, values
 from streamopt.data.block import Floats
 from streamopt.data.columns import shown
+from streamopt.data.values import Values
 from streamopt.errors import InputError
 
 Label = bool | int | float | str
@@ -26,7 +27,7 @@ class Labels:
     names: Sequence[Label] | None = None
 
     @classmethod
-    def of(cls, column: values.Values, is_flag: bool = False) -> Labels:
+    def of(cls, column: Values, is_flag: bool = False) -> Labels:
         if isinstance(column, np.ndarray):
             names = (False, True) if is_flag or column.dtype == bool else None
             return cls(np.ascontiguousarray(column, np.float64), names)

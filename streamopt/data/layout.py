@@ -58,7 +58,8 @@ class Layout:
 
     def numbers(self, table: Table) -> tuple[list[NDArray[Any]], Gaps]:
         """The dense features, and which rows are missing in the columns that have gaps."""
-        features, gaps = [], {}
+        features: list[NDArray[Any]] = []
+        gaps = {}
         for name, kind in self.dense_kinds.items():
             column = table.columns[name] if name in table.columns else np.full(table.rows, np.nan)
             if not math.isfinite(table.totals.get(name, math.nan)):

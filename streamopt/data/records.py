@@ -54,7 +54,7 @@ def _flatten(
             flat[name] = value
         elif isinstance(value, Mapping):
             _flatten(value.items(), f"{name}.", flat, depth - 1)
-        elif isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+        elif isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
             _flatten(enumerate(value), f"{name}.", flat, depth - 1)
         else:
             flat[name] = value

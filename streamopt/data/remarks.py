@@ -23,6 +23,7 @@ _HEADINGS: dict[Kind, str] = {
 }
 _LISTED = 12
 _ENOUGH_ROWS = 20
+_MEASURE = re.compile(r"[-+]?[0-9][0-9.,]* ?[^\d\s]{1,6}")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index))$|[a-z](Id|ID)$")
 
 
@@ -42,15 +43,22 @@ def describe(schema: Schema) -> list[str]:
 
 
 def id_like(table: Table, layout: Layout) -> Iterator[str]:
-    """A note on each feature column whose first rows look like identifiers."""
+    """A note on each feature column whose first rows look like ids, or like numbers with units."""
     for name, kind in layout.kinds.items():
         head = table.columns.get(name, np.zeros(0))[:2000]
-        if (
-            len(head) >= _ENOUGH_ROWS
-            and name not in layout.columns.forced
-            and _is_id(name, kind, head)
-        ):
+        if len(head) < _ENOUGH_ROWS or name in layout.columns.forced:
+            continue
+        if kind == "category" and _has_units(head):
+            yield f"column {shown(name)} is read as categories because its numbers have units"
+        elif _is_id(name, kind, head):
             yield f"column {shown(name)} looks like an id; --drop leaves it out"
+
+
+def _has_units(head: values.Values) -> bool:
+    levels = values.distinct(head)[0][:100]
+    return len(levels) > 10 and sum(bool(_MEASURE.fullmatch(str(v))) for v in levels) > 0.9 * len(
+        levels
+    )
 
 
 def _is_id(name: str, kind: Kind, head: values.Values) -> bool:

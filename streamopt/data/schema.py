@@ -166,5 +166,5 @@ class Schema:
 
 
 def with_vectors(block: Block, table: Table, classes: Classes) -> Block:
-    target = table.labels and table.labels.numbers(classes)
+    target = None if table.labels is None else table.labels.numbers(classes)
     return Block(block.dense, block.sparse, target, table.weights, table.offset)

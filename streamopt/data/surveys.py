@@ -6,14 +6,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamopt.data import dates
-from streamopt.data.columns import Columns
+from streamopt.data.block import Floats
+from streamopt.data.columns import Columns, Kind
 from streamopt.data.encoder import Encoder, check_options, merged_kinds, new_columns
 from streamopt.data.labels import MAX_CLASSES, Label, sorted_classes, too_many_classes
 from streamopt.data.layout import Layout
@@ -25,6 +25,8 @@ from streamopt.data.vocabulary import Vocabulary
 from streamopt.errors import InputError
 
 BATCH_CAPACITY = 1 << 22
+# For each dense feature, over the rows that have it: its weighted sum, their weight and number.
+Sums = dict[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,7 @@ class Survey:
     rows_left_out: int
     # The sorted classes, or None for regression.
     classes: list[Label] | None
-    # The sum of each dense feature, and the number of rows that have it.
-    sums: dict[str, tuple[float, int]] = field(default_factory=dict)
+    sums: Sums = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     # The malformed rows that were set aside, and the lines that the piece spans.
     rejects: tuple[Reject, ...] = ()
@@ -68,19 +69,19 @@ def survey(table: Table, columns: Columns | None = None, classify: bool | None =
     )
 
 
-def _features(table: Table, columns: Columns) -> tuple[Schema, dict[str, tuple[float, int]]]:
+def _features(table: Table, columns: Columns) -> tuple[Schema, Sums]:
     if (block := table.bare) is not None:
         schema = Schema.positional(block.dense.shape[1], block.width - block.dense.shape[1])
         if table.ragged and block.sparse is not None:
             schema = replace(schema, first_index=int(block.sparse.indices.min(initial=1)))
         return schema.with_columns(columns), {}
     capacity = columns.capacity or BATCH_CAPACITY
-    sums: dict[str, tuple[float, int]] = {}
+    sums: Sums = {}
     if table.ragged:
         encoder = Encoder(replace(columns, capacity=capacity))
         for block in encoder.encode(replace(table, labels=None)):
             for name, feature in zip(encoder.layout.dense_names, block.dense.T, strict=False):
-                _add(sums, name, _sum(feature))
+                sums[name] = sums.get(name, 0) + _sum(feature, block.weights)
         return encoder.schema.with_columns(columns), sums
     found = {
         n: k for kinds in new_columns(table, Layout(columns)).values() for n, k in kinds.items()
@@ -88,20 +89,20 @@ def _features(table: Table, columns: Columns) -> tuple[Schema, dict[str, tuple[f
     layout = Layout(columns, {name: found[name] for name in table.columns if name in found})
     for name, feature in zip(layout.dense_names, layout.numbers(table)[0], strict=True):
         total = table.totals.get(name, math.nan)
-        sums[name] = (total, table.rows) if math.isfinite(total) else _sum(feature)
+        is_plain = math.isfinite(total) and table.weights is None
+        sums[name] = (
+            np.array([total, table.rows, table.rows]) if is_plain else _sum(feature, table.weights)
+        )
     vocabulary = Vocabulary(capacity)
     layout.sparse(table, {}, vocabulary, grow=True)
     return Schema(layout, vocabulary.copy()), sums
 
 
-def _sum(feature: NDArray[Any]) -> tuple[float, int]:
-    present = feature[feature == feature]
-    return float(present.sum(dtype=np.float64)), len(present)
-
-
-def _add(sums: dict[str, tuple[float, int]], name: str, part: tuple[float, int]) -> None:
-    total, count = sums.get(name, (0.0, 0))
-    sums[name] = total + part[0], count + part[1]
+def _sum(feature: NDArray[Any], weights: Floats | None) -> Floats:
+    present = feature == feature
+    weights = np.ones(len(feature)) if weights is None else weights
+    total = np.sum(feature * weights, where=present)
+    return np.array([total, weights.sum(where=present), np.count_nonzero(present)])
 
 
 def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Survey:
@@ -115,10 +116,10 @@ def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Su
             f"none of the {left_out:,} rows has a target" if left_out else "the data has no rows"
         )
     filled = [part for part in surveys if part.rows]
-    sums: dict[str, tuple[float, int]] = {}
+    sums: Sums = {}
     for part in filled:
-        for name, pair in part.sums.items():
-            _add(sums, name, pair)
+        for name, more in part.sums.items():
+            sums[name] = sums.get(name, 0) + more
     schemas = [part.schema for part in filled]
     schema = _bare(schemas) if any(s.bare_widths for s in schemas) else _named(schemas, sums, rows)
     notes = list(dict.fromkeys(note for part in surveys for note in part.notes))
@@ -161,35 +162,38 @@ def _bare(schemas: list[Schema]) -> Schema:
     return schemas[0]
 
 
-def _named(schemas: list[Schema], sums: dict[str, tuple[float, int]], rows: int) -> Schema:
+def _named(schemas: list[Schema], sums: Sums, rows: int) -> Schema:
     layouts = [schema.layout for schema in schemas]
-    kinds = reduce(merged_kinds, (layout.kinds for layout in layouts), {})
-    vocabulary = Vocabulary(schemas[0].vocabulary.capacity)
+    kinds: dict[str, Kind] = {}
+    for layout in layouts:
+        kinds = merged_kinds(kinds, layout.kinds)
     is_open = any(layout.is_open for layout in layouts)
-    demoted: list[str] = []
-    if is_open:  # Only keys that are plain numbers throughout stay dense.
-        votes = Counter(pair for layout in layouts for pair in layout.dense_kinds.items())
-        demoted = [
-            n
-            for n, k in kinds.items()
-            if k == "count" or (k == "number" and votes[n, k] < len(layouts))
-        ]
-        for name in demoted:
-            del kinds[name]
-    layout = Layout(layouts[0].columns, kinds, is_open)
-    counts = {n: sums[dates.feature_names(n, kind)[0]][1] for n, kind in layout.dense_kinds.items()}
+    keys = _open_keys(layouts) if is_open else {}
+    layout = Layout(
+        layouts[0].columns, {n: kind for n, kind in kinds.items() if n not in keys}, is_open
+    )
+    counts = {n: sums[dates.feature_names(n, kind)[0]][2] for n, kind in layout.dense_kinds.items()}
+    vocabulary = Vocabulary(schemas[0].vocabulary.capacity)
     vocabulary.slots_of(
-        [missing_name(n) for n, count in counts.items() if count < rows] + demoted, True
+        [*(missing_name(n) for n, count in counts.items() if count < rows), *keys], True
     )
     for schema in schemas:
         vocabulary.absorb(schema.vocabulary)
+    unused = set() if vocabulary.hashed else {*map(missing_name, keys), *layout.dense_names}
     # Sorted, the features come in one order however the data was split.
-    names, unused = (
-        vocabulary.names,
-        set() if vocabulary.hashed else set(map(missing_name, demoted)),
-    )
+    names = vocabulary.names
     order = sorted(
         (at for at, name in enumerate(names) if name not in unused), key=names.__getitem__
     )
-    fills = np.array([sums[name][0] / max(1, sums[name][1]) for name in layout.dense_names])
+    fills = np.array([sums[name][0] / (sums[name][1] or 1) for name in layout.dense_names])
     return Schema(layout, vocabulary.reordered(order), fills)
+
+
+def _open_keys(layouts: list[Layout]) -> dict[str, None]:
+    """The keys that become sparse: all but those that are plain numbers in every piece."""
+    votes = Counter(pair for layout in layouts for pair in layout.kinds.items())
+    return {
+        name: None
+        for (name, kind), count in votes.items()
+        if kind == "count" or (kind == "number" and count < len(layouts))
+    }

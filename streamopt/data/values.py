@@ -222,8 +222,8 @@ def convert_each(
     return numbers[places], {row: problems[int(places[row])] for row in rows}
 
 
-def _cast(values: Values, reading: Reading) -> Floats | None:
-    """Arrow's conversion, which is quick but knows only plain numbers and ISO dates."""
+def _cast(values: Values, reading: Reading) -> Any:
+    """Arrow's conversion, which is quick, or None: it knows only plain numbers and ISO dates."""
     import pyarrow as pa
 
     from streamopt.data import arrow

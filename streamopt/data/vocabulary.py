@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamopt.data.columns import MAX_CAPACITY
+from streamopt.errors import InputError
 
 Keys = NDArray[np.uint64]
 Slots = NDArray[np.int32]
@@ -43,7 +44,13 @@ class Vocabulary:
     @property
     def names(self) -> list[str]:
         """The names of the slots that are not shared."""
-        return [name.decode(errors="replace") for name in bytes(self._names).split(_END)[:-1]]
+        return self._names_at(np.arange(self.size))
+
+    def _names_at(self, slots: NDArray[np.intp]) -> list[str]:
+        names = bytes(self._names)
+        ends = np.append(-1, np.flatnonzero(np.frombuffer(names, np.uint8) == _END[0]))
+        spans = zip((ends[slots] + 1).tolist(), ends[slots + 1].tolist(), strict=True)
+        return [names[start:stop].decode(errors="replace") for start, stop in spans]
 
     def slots(self, keys: Keys, namer: Namer | None = None) -> Slots:
         """Each key's slot, or -1. New keys are added only if there is a `namer`."""
@@ -79,18 +86,18 @@ class Vocabulary:
 
     def absorb(self, other: Vocabulary) -> Slots:
         """Add another vocabulary's names, and return the slot here of each of its slots."""
-        slots = self.slots(other.keys, lambda at: np.array(other.names, object)[at])
+        slots = self.slots(other.keys, other._names_at)
         if not other.hashed:
             return slots
         if other.capacity != self.capacity:
-            raise ValueError("vocabularies of different capacities hash differently")
+            raise InputError("models of different capacities hash their features differently")
         self.hashed = True
         return np.concatenate([slots, np.arange(self.capacity, self.width, dtype=np.int32)])
 
     def reordered(self, slots: Sequence[int]) -> Vocabulary:
         """A vocabulary of the names at the given slots."""
-        other, names = Vocabulary(self.capacity), self.names
-        other._append(self.keys[list(slots)], [names[slot] for slot in slots])
+        other, places = Vocabulary(self.capacity), np.array(slots, np.intp)
+        other._append(self.keys[places], self._names_at(places))
         other.hashed = self.hashed
         return other
 

@@ -214,7 +214,7 @@ ROWS = st.lists(
             "t": st.sampled_from([None, "to be", "be or not"]),
             "d": st.none() | st.dates(dt.date(1990, 1, 1), dt.date(2040, 1, 1)),
         }
-    ),
+    ).map(lambda record: dict(sorted(record.items()))),
     min_size=1,
     max_size=12,
 )
@@ -294,3 +294,15 @@ def test_flights_has_every_level_and_nothing_else(data_folder):
     (piece,) = Files(data_folder / "flights2013.csv.gz").pieces(columns)
     merged = merge_surveys([survey(piece.read(), columns)])
     assert (merged.rows, merged.schema.dense_width, merged.schema.width) == (327_346, 6, 4166)
+
+
+def test_a_weight_counts_like_copies_in_the_fill():
+    table = as_table({"a": [1.0, 5.0, None]}, weights=[3, 1, 2])
+    assert in_batch([table])[0].schema.fills.tolist() == [2]
+
+
+def test_suspect_categories_are_pointed_out():
+    X = {"mass": [f"{n % 15} kg" for n in range(30)], "who": [f"u{n}" for n in range(30)]}
+    units, ids = survey(as_table(X)).notes
+    assert "'mass' is read as categories because its numbers have units" in units
+    assert "'who' looks like an id" in ids

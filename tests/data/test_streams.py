@@ -83,6 +83,7 @@ def test_any_json_gives_the_same_rows_and_rejects_wherever_cut(lines, size):
 def test_bad_lines_are_kept_whole_and_cost_only_themselves():
     bad = {
         b"inf,u,1": "finite",
+        b"1e200,u,1": "too large",
         b"x,u,1": "not a number",
         b'1,"u,1': "quote",
         b"1,\xff,1": "UTF-8",
@@ -93,8 +94,8 @@ def test_bad_lines_are_kept_whole_and_cost_only_themselves():
     good = b"1.5,v,0\n"
     rows, lines, rejects = parsed([HEAD + b"".join(line + b"\n" + good for line in bad)])
     assert rows == parsed([HEAD + good * len(bad)])[0]
-    assert lines == list(range(2, 17, 2))
-    assert [reject[:2] for reject in rejects] == list(zip(range(3, 17, 2), bad, strict=True))
+    assert lines == list(range(2, 19, 2))
+    assert [reject[:2] for reject in rejects] == list(zip(range(3, 19, 2), bad, strict=True))
     assert all(word in reject[2] for word, reject in zip(bad.values(), rejects, strict=True))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -32,6 +33,7 @@ _SHAPE_ROWS = 200
 _SPARE_KEYS = 1024
 # A few records may lack the target because they are only to be scored.
 _ROWS_TO_MISS_A_TARGET = 20
+_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 _NUMBER = Reading("number")
 
 
@@ -120,7 +122,9 @@ class JsonReader:
             except InputError as error:
                 faults[at] = str(error)
             except ValueError as error:
-                faults[at] = f"not a JSON object on one line: {getattr(error, 'msg', error)}"
+                faults[at] = (
+                    f"JSON Lines needs one object on each line: {getattr(error, 'msg', error)}"
+                )
             else:
                 flat.append(
                     record if record.keys() <= known.keys() else respelled(record, spellings)
@@ -149,14 +153,16 @@ class JsonReader:
                 has_room = name in samples or len(samples) < room or name in typist.kinds
                 if has_room and record[name] is not None and record[name] == record[name]:
                     samples[name].append(record[name])
-        only_text, others = {}, {}
+        only_text, others = dict[str, Values](), dict[str, Values]()
         for name in filter(typist.is_read, samples):
             sample = samples[name][:SAMPLE_ROWS]
             types = set(map(type, sample))
             if types == {bool}:
                 typist.kinds.setdefault(name, "flag")
             column = _as_text(sample) if str in types else np.zeros(1)
-            (only_text if types == {str} else others)[name] = column
+            # Prices and the like are often quoted, to keep their digits exact.
+            is_text = types == {str} and not any(map(_DECIMAL.fullmatch, sample[:100]))
+            (only_text if is_text else others)[name] = column
         typist.settle(others, declared_text=False)
         typist.settle(only_text, declared_text=True)
 
@@ -168,12 +174,14 @@ class JsonReader:
             if reading is None or value is None:
                 continue
             is_date = reading.kind in dates.CYCLES
-            is_plain = type(value) in (float, int) and -1e300 < value < 1e300 and not is_date
+            is_plain = type(value) in (float, int) and abs(value) <= cells.HUGE and not is_date
             if not is_plain and values.is_dense(reading.kind) and self.typist.is_read(name):
                 try:
                     number = reading.converter()(value)
                 except cells.CellError as error:
                     return f"column {name!r}: {error}"
+                if fault := self.typist.too_large(number):
+                    return f"column {name!r}: {fault}"
                 record[name] = (
                     None if math.isnan(number) else dates.moment(number) if is_date else number
                 )

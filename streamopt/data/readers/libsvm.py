@@ -8,6 +8,7 @@ import numpy as np
 
 from streamopt.data.arrays import csr
 from streamopt.data.block import Block
+from streamopt.data.cells import HUGE
 from streamopt.data.columns import shown
 from streamopt.data.labels import Labels
 from streamopt.data.readers.typist import Typist, placed
@@ -58,9 +59,9 @@ def _table(labels: np.typing.NDArray[np.float64], pairs: list[bytes]) -> tuple[T
     )
     problems = {
         f"an index is above {MAX_INDEX:,}": indices > MAX_INDEX,
-        "a value is not finite": np.isinf(numbers),
+        "a value is too large": np.abs(numbers) > HUGE,
     }
-    faults = dict.fromkeys(np.flatnonzero(np.isinf(labels)).tolist(), "the label is not finite")
+    faults = dict.fromkeys(np.flatnonzero(np.abs(labels) > HUGE).tolist(), "the label is too large")
     for problem, entries in problems.items():
         rows = np.searchsorted(starts, np.flatnonzero(entries), side="right") - 1
         faults |= dict.fromkeys(rows.tolist(), problem)

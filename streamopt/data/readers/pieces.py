@@ -104,14 +104,10 @@ class Piece:
         return replace(self.job.screened(table, rejects), unit=unit, lines=(start > 0, parser.line))
 
 
-def _is_pipe(path: str) -> bool:
-    return not sources.is_url(path) and not os.path.isfile(path)
-
-
 def is_parquet(path: str, format: Format) -> bool:
     if name := format.format or format_of(sources.display_name(path)):
         return name == "parquet"
-    if _is_pipe(path):
+    if sources.is_pipe(path):
         return False
     with sources.reporting(path), sources.open_raw(path) as stream:
         return bool(stream.read(4) == b"PAR1")
@@ -125,7 +121,7 @@ def split_file(job: Job, parser: Parser, name: str, piece_bytes: int) -> list[Pi
     if is_parquet(name, job.format):
         return _split_parquet(whole, parser, piece_bytes, is_first)
     with sources.reporting(name), sources.open_raw(name) as stream:
-        if _is_pipe(name):
+        if sources.is_pipe(name):
             content = stream.read()
             return [replace(whole, content=content, size=len(content))]
         is_plain = sources.is_utf8(job.format.encoding) and not sources.compression_of(
@@ -172,9 +168,9 @@ def _split_parquet(whole: Piece, parser: Parser, piece_bytes: int, is_first: boo
     return [replace(whole, size=(b - a) * row_bytes, bounds=(a, b)) for a, b in bounds]
 
 
-def _start(parser: Parser, stream: Any, name: str) -> bytes:
+def _start(parser: Parser, stream: io.BufferedReader, name: str) -> bytes:
     """Start a source from its head, reading on until that shows a row. Returns what was read."""
-    head = b""
+    head: bytes = b""
     while len(head) <= 2 * MAX_RECORD_BYTES:
         with sources.reporting(name):
             head += stream.read(max(len(head), 2 * SAMPLE_BYTES))

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamopt.data import arrow
 from streamopt.data.block import Floats
-from streamopt.data.cells import CellError, number_of
+from streamopt.data.cells import HUGE, CellError, number_of
 from streamopt.data.readers import scanning
 from streamopt.data.readers.dialect import Dialect
 from streamopt.data.values import Values
@@ -49,7 +49,9 @@ def split_plain(
             numbers[row, column] = number_of(data[start:stop].decode(), decimal)
     except CellError:
         return None
-    bases = np.cumsum([0, *starts[:, -1]])
+    if (np.abs(numbers[odd[:count, 0], odd[:count, 1]]) > HUGE).any():
+        return None
+    bases = np.cumsum([0, *(starts[:, -1] + scanning.WORD)])
     text = np.empty(bases[-1], np.uint8)
     scanning.gather(view, sources, starts, bases, text)
     parts = zip(texts, starts, np.split(text, bases[1:-1]), strict=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import float64, uint8, uint64
+from numba import float64, uint8, uint64, void
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -19,6 +19,7 @@ Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 
 SKIPPED, NUMBER, TEXT = range(3)
+WORD = 8
 
 _QUOTE, _NEWLINE, _RETURN, _SPACE, _MINUS, _PLUS, _LOWER_E = b'"\n\r -+e'
 _FIELD_START, _AFTER_SPACE, _BARE, _QUOTED, _CLOSED = range(5)
@@ -172,15 +173,28 @@ def split_lines(
     return odd_count
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _copy_word(context: Any, to: Any, source: Any) -> Any:
+    def generate(context: Any, build: Any, signature: Any, args: Any) -> None:
+        to, source = (build.inttoptr(address, ir.IntType(64).as_pointer()) for address in args)
+        build.store(build.load(source, align=1), to, align=1)
+
+    return void(uint64, uint64), generate
+
+
 @strict_kernel
 def gather(data: Bytes, sources: Integers, starts: Integers, bases: Integers, text: Bytes) -> None:
-    """Copy each column's texts end to end into `text`, from that column's base on."""
+    """Copy each column's texts end to end into `text`, from that column's base on.
+
+    Whole words are copied, so each column needs WORD spare bytes after it.
+    """
     for row in range(np.uint64(sources.shape[0])):
         for column in range(np.uint64(sources.shape[1])):
-            source = np.uint64(sources[row, column])
-            at = np.uint64(bases[column] + starts[column, row])
-            stop = np.uint64(bases[column] + starts[column, row + _ONE])
-            # The second test keeps the compiler from vectorising, which is slow for short texts.
-            while at < stop and data[source] != _NEWLINE:
+            source, at = sources[row, column], bases[column] + starts[column, row]
+            stop = bases[column] + starts[column, row + _ONE]
+            while at < stop and source + WORD <= len(data):
+                _copy_word(text.ctypes.data + np.uint64(at), data.ctypes.data + np.uint64(source))
+                at, source = at + WORD, source + WORD
+            while at < stop:
                 text[at] = data[source]
-                at, source = at + _ONE, source + _ONE
+                at, source = at + 1, source + 1

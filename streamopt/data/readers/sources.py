@@ -21,6 +21,12 @@ def is_url(path: str) -> bool:
     return "://" in path
 
 
+def is_pipe(path: str) -> bool:
+    """Whether a path can be read only once, and only by this process."""
+    is_own = path == "-" or path.startswith(("/dev/stdin", "/dev/fd/"))
+    return is_own or not (is_url(path) or os.path.isfile(path))
+
+
 def display_name(path: str) -> str:
     """A path for messages, without the password or token that a URL may carry."""
     return re.sub(r"(?<=://)[^/]*@|(?<=\w)\?\w+=.*", "", path) if is_url(path) else path
@@ -56,7 +62,11 @@ def expand(patterns: Iterable[str]) -> list[str]:
 
 def _local(pattern: str) -> list[str]:
     found = []
-    for path in [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True):
+    for path in (
+        [pattern]
+        if pattern == "-" or os.path.exists(pattern)
+        else glob.glob(pattern, recursive=True)
+    ):
         if os.path.isdir(path):
             inside = glob.glob(os.path.join(glob.escape(path), "**"), recursive=True)
             found += [name for name in inside if os.path.isfile(name) and _is_data(name, path)]
@@ -101,7 +111,7 @@ def _natural(path: str) -> list[Any]:
 def open_raw(path: str) -> Any:
     with reporting(path):
         if not is_url(path):
-            return open(path, "rb")
+            return open(0 if path == "-" else path, "rb", closefd=path != "-")
         from fsspec.core import url_to_fs
 
         system, inner = url_to_fs(path)
@@ -125,7 +135,7 @@ def open_bytes(source: Any, encoding: str = "utf-8", name: str | None = None) ->
     with reporting(name):
         compression = compression_of(stream.peek(8))
     if compression is None and is_utf8(encoding):
-        return stream  # type: ignore[no-any-return]
+        return stream
     if compression:
         import pyarrow as pa
 

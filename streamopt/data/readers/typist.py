@@ -37,7 +37,7 @@ class Typist:
     ) -> None:
         self.format, self.columns, self.id_column = format, columns, id_column
         layout = (schema or Schema()).layout
-        self.model_kinds = layout.kinds
+        self.model_kinds, self._grow = layout.kinds, grow
         self.is_closed = not grow and bool(layout.kinds) and not layout.is_open
         self.roles = {name: role for role, name in columns.roles.items()}
         # The columns that are read beside the features, and all that options name.
@@ -155,8 +155,19 @@ class Typist:
         if (reading := self.readings.get(name)) is None:
             return np.full(len(column), np.nan), {}
         if values.is_dense(reading.kind):
-            return values.convert(column, reading)
+            numbers, faults = values.convert(column, reading)
+            huge = np.flatnonzero(np.abs(numbers) > np.float64(cells.HUGE)).tolist()
+            return numbers, faults | {
+                row: fault for row in huge if (fault := self.too_large(numbers[row]))
+            }
         return values.levels(column) if name in self.roles else column, {}
+
+    def too_large(self, number: float) -> str | None:
+        return (
+            f"{number} is too large to learn from"
+            if self._grow and abs(number) > cells.HUGE
+            else None
+        )
 
     def to_state(self) -> dict[str, Any]:
         return {
