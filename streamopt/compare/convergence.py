@@ -112,7 +112,8 @@ def measure(
         )
         for trial, outcome in runs
     }
-    close = verdicts.fastest({name: curve.close for name, curve in curves.items()}, "Close")
-    exact = verdicts.fastest({name: curve.exact for name, curve in curves.items()}, "Exact")
+    goals = f"Close (a held-out loss of {target:.4g})", "Exact (the objective to six digits)"
+    close = verdicts.fastest({name: curve.close for name, curve in curves.items()}, goals[0])
+    exact = verdicts.fastest({name: curve.exact for name, curve in curves.items()}, goals[1])
     facts = task.source.rows, best.l2, optimum, unit, best_loss, task.constant_loss, target
     return Convergence(*facts, curves, close, exact)

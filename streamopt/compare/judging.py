@@ -29,19 +29,23 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class Objective:
-    """`classes` is 0 in regression. An `l2` of None is the default, which depends on the rows."""
+    """`classes` is 0 in regression. With an `l2` of None, each batch fit takes its default.
+
+    `full_l2` is then the default for all the rows, which learners get and `value` uses.
+    """
 
     loss: Loss
     classes: int
     l1: float
     l2: float | None
+    full_l2: float = 0.0
 
     def settled(self, source: Source) -> Objective:
         if self.l2 is not None or not self.classes:
-            return replace(self, l2=self.l2 or 0.0)
+            return replace(self, full_l2=self.l2 or 0.0)
         is_weighted = source.block(0, 1).weights is not None
         weight = weights_of(source.block(0, source.rows)).sum() if is_weighted else source.rows
-        return replace(self, l2=1 / float(weight))
+        return replace(self, full_l2=1 / float(weight))
 
     def fit(self, data: Placed, **options: Any) -> Model:
         """A batch fit. `options` go to `fit`."""
@@ -71,7 +75,7 @@ class Objective:
             )
             weight += weights.sum()
         coef = predictor.coef
-        penalty = (self.l2 or 0.0) / 2 * np.square(coef).sum() + self.l1 * np.abs(coef).sum()
+        penalty = self.full_l2 / 2 * np.square(coef).sum() + self.l1 * np.abs(coef).sum()
         return float(total / weight + penalty)
 
     def row_losses(self, predictor: Predictor, block: Block) -> Floats:

@@ -22,7 +22,7 @@ class OwnPupil:
     def __init__(self, objective: Objective, optimizer: Any, init: Model | None = None) -> None:
         self._objective = objective
         classes = list(range(objective.classes)) or None
-        penalties: dict[str, Any] = {"l1": objective.l1, "l2": objective.l2}
+        penalties: dict[str, Any] = {"l1": objective.l1, "l2": objective.full_l2}
         self._learner = Learner(objective.loss, optimizer, **penalties, classes=classes, init=init)
 
     @property
