@@ -1,0 +1,214 @@
+"""`streamopt learn`."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import streamopt as so
+from streamopt.cli import display
+from streamopt.cli.options import (
+    INTERRUPTED,
+    ClusterOptions,
+    ColumnOptions,
+    FormatOptions,
+    Init,
+    Json,
+    ModelOptions,
+    Output,
+    Target,
+    check_output,
+    given,
+    option,
+)
+from streamopt.errors import SettingsError
+
+if TYPE_CHECKING:
+    from streamopt.online import Optimizer
+    from streamopt.stream import Outcome, Status
+
+_LOG_SECONDS = 10.0
+_SOURCE = "Files, folders, globs or URLs; - for standard input; or kafka://HOST:PORT/TOPIC."
+
+
+@dataclass(frozen=True)
+class UpdateOptions:
+    optimizer: Annotated[
+        str, option("NAME", "auto (the default), sgd, momentum, adagrad, adam or ftrl.")
+    ] = "auto"
+    rate: Annotated[float | None, option("X", "The optimizer's learning rate.")] = None
+    schedule: Annotated[str | None, option("S", "constant, inverse or inverse-sqrt.")] = None
+    momentum: Annotated[float | None, option("X", "The β of momentum, or Adam's β₁.")] = None
+    batch_size: Annotated[int | None, option("N", "Rows in each step.")] = None
+    average: Annotated[
+        bool | None, Option("--average", help="Predict with the mean of sgd's iterates.")
+    ] = None
+
+    def chosen(self) -> "Optimizer | str":
+        from streamopt.online.optimizers import get_optimizer
+
+        settings, usual = given(self), get_optimizer(self.optimizer)
+        name = settings.pop("optimizer")
+        known = [field.name for field in fields(usual)] if usual else []
+        if unused := [setting for setting in settings if setting not in known]:
+            flag = unused[0].replace("_", "-")
+            raise SettingsError(f"--{flag} does not apply to the optimizer {name}")
+        return get_optimizer({"name": name, **settings}) or name
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    follow: Annotated[bool, Option("--follow", help="Wait for a file to grow.")] = False
+    drain: Annotated[bool, Option("--drain", help="Stop at the topic's present end.")] = False
+    skip_lost: Annotated[
+        bool, Option("--skip-lost", help="Go on if the source has dropped unread records.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class KafkaOptions:
+    kafka_properties: Annotated[
+        Path | None, option("FILE", "librdkafka settings, such as those for TLS and SASL.")
+    ] = None
+    start: Annotated[
+        str | None, option("WHERE", "With no checkpoint: earliest (the default) or latest.")
+    ] = None
+
+    def source(self, names: list[str]) -> Any:
+        if len(names) == 1 and names[0].startswith("kafka://"):
+            properties = self.kafka_properties and self.kafka_properties.absolute()
+            return so.Kafka(names[0], properties, self.start or "earliest")
+        if given(self):
+            raise SettingsError("--kafka-properties and --start apply only to a kafka:// source")
+        return names[0] if len(names) == 1 else names
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    checkpoint: Annotated[Path | None, option("DIR", "Save progress here, and resume it.")] = None
+    checkpoint_rows: Annotated[
+        int | None, option("N", "Save after this many records. Default: 10,000,000.")
+    ] = None
+    checkpoint_seconds: Annotated[
+        float | None, option("X", "Save work once it is this old. Default: 30.")
+    ] = None
+    rejects: Annotated[
+        Path | None, option("FILE", "Keep bad records here. Default: by the checkpoint or model.")
+    ] = None
+    predictions: Annotated[
+        Path | None, option("FILE", "Write each row's prediction, as CSV, TSV or JSON Lines.")
+    ] = None
+    id_column: Annotated[
+        str | None, option("COL", "A column to copy to the predictions, and not learn.", "--id")
+    ] = None
+    metrics: Annotated[
+        str | None, option("HOST:PORT", "Serve /metrics for Prometheus, and /health.")
+    ] = None
+    merge_seconds: Annotated[
+        float | None, option("X", "How long workers learn between merges. Default: 2.")
+    ] = None
+
+
+def learn(
+    source: Annotated[list[str], Argument(metavar="SOURCE", help=_SOURCE)],
+    *,
+    target: Target = None,
+    output: Output,
+    form: ModelOptions,
+    l2: Annotated[float | None, option("X", "The L2 penalty.")] = None,
+    l1: Annotated[float | None, option("X", "The L1 penalty.")] = None,
+    update: UpdateOptions,
+    init: Init = None,
+    ending: SourceOptions,
+    kafka: KafkaOptions,
+    run: RunOptions,
+    cluster: ClusterOptions,
+    columns: ColumnOptions,
+    reading: FormatOptions,
+    json: Json = False,
+) -> None:
+    """Train a model online, on each row as it goes by."""
+    for path in filter(None, (output, run.rejects, run.predictions)):
+        if path.parent != run.checkpoint:  # That folder may be yet to make.
+            check_output(path, [kafka.kafka_properties, *([] if path is output else [init])])
+    learner = so.Learner(
+        form.chosen_loss(),
+        update.chosen(),
+        l1=l1,
+        l2=l2,
+        intercept=False if form.no_intercept else None,
+        columns=columns.columns(target),
+        init=init and so.load(init),
+        hypothesis=form.hypothesis(),
+    )
+    settings = {"learner": learner, "format": reading.reading(), **given(ending), **given(run)}
+    chosen = kafka.source(source)
+    with display.live("starting") as show, cluster.connect() as client:
+        outcome = so.consume(
+            chosen, output=output, client=client, callback=_watcher(show), **settings
+        )
+    _tell(outcome, output, json, loss_was_chosen=not (form.loss or init))
+    is_endless = ending.follow or source == ["-"] or isinstance(chosen, so.Kafka)
+    if outcome.was_stopped and (ending.drain or not is_endless):
+        display.note("interrupted before the end of the source")
+        raise Exit(INTERRUPTED)
+
+
+def _watcher(show: Callable[..., None]) -> Callable[["Status"], None]:
+    """A terminal gets a live view, and anything else a line now and then."""
+    is_live, shown_at = sys.stderr.isatty(), time.monotonic()
+
+    def watch(status: "Status") -> None:
+        nonlocal shown_at
+        if time.monotonic() - shown_at > (0.1 if is_live else _LOG_SECONDS):
+            shown_at = time.monotonic()
+            if is_live:
+                show(*_lines(status))
+            else:
+                display.note("   ".join([time.strftime("%Y-%m-%d %H:%M:%S"), *_lines(status)]))
+
+    return watch
+
+
+def _lines(status: "Status") -> list[str]:
+    now, lag = status.progress, "" if status.lag is None else f"   lag {status.lag:,}"
+    return [
+        f"{status.rows:,} rows   {status.rate:,.0f}/s{lag}   rejected {status.rejected:,}",
+        f"loss {now.loss:.4g}   recent {now.recent_loss:.4g} "
+        f"(baseline {now.recent_baseline_loss:.4g})   {now.metric_name} {now.recent_metric:.4g}",
+        f"drift alarms {now.alarms:,}   unsaved for {status.checkpoint_age:.0f} s",
+        *filter(None, [status.trouble]),
+    ]
+
+
+def _tell(outcome: "Outcome", output: Path, json: bool, loss_was_chosen: bool) -> None:
+    from streamopt.data import describe
+
+    now, loss = outcome.progress, outcome.learner.loss
+    for line in describe(outcome.model.schema) if now.rows else ():
+        display.note(f"read as {line}")
+    counts = {name: getattr(outcome, name) for name in ("rejected", "unlabelled", "lost")}
+    if json:
+        rest = {
+            "loss_name": loss and loss.name,
+            "rejects": outcome.rejects and str(outcome.rejects),
+        }
+        display.print_json(asdict(now) | counts | rest)
+        return
+    facts = {
+        "loss": loss and loss.name + " (chosen from the target)" * loss_was_chosen,
+        "rows": f"{now.rows:,}",
+        "mean loss": f"{now.loss:.6g} (baseline {now.baseline_loss:.6g})",
+        "recent loss": f"{now.recent_loss:.6g} (baseline {now.recent_baseline_loss:.6g})",
+        now.metric_name: f"{now.metric:.6g} (baseline {now.baseline_metric:.6g})",
+        "drift alarms": now.alarms and f"{now.alarms:,}, the last at row {now.last_alarm_row:,}",
+        "rejected": outcome.rejected and f"{outcome.rejected:,}, kept in {outcome.rejects}",
+        "no target": outcome.unlabelled and f"{outcome.unlabelled:,}, scored but not learned",
+        "lost": outcome.lost and f"{outcome.lost:,}, dropped by the source before being read",
+        "saved to": str(output) if now.rows else "nothing, because no row was learned",
+    }
+    display.print_table((), [(name, fact) for name, fact in facts.items() if fact], left=2)

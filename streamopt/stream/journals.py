@@ -1,0 +1,86 @@
+"""The rejects and predictions files, which a checkpoint keeps free of gaps and repeats."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from streamopt.model.container import State
+from streamopt.stream.bookmarks import Bookmark
+
+log = logging.getLogger(__name__)
+
+
+class Journal:
+    """A file that is only appended to, and is made when it is first written."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._is_device = path.exists() and not path.is_file()
+        self._file: IO[bytes] | None = None
+
+    def resume(self, saved: State, rewind: bool) -> None:
+        """Go on from a checkpoint. With `rewind`, drop what will be written again."""
+        if self._is_device:
+            return
+        if not self.path.exists():
+            if saved["offset"]:
+                log.warning("%s is gone; starting it anew", self.path)
+            return
+        with open(self.path, "r+b") as file:
+            if Bookmark.find(file, saved) is None:
+                self.set_aside()
+            elif rewind:
+                file.truncate(saved["offset"])
+            elif Bookmark.at(file, file.seek(0, os.SEEK_END)).tail[-1:] not in (b"", b"\n"):
+                file.write(b"\n")
+
+    def set_aside(self) -> None:
+        """Start anew, keeping under another name what some other run wrote."""
+        if self.path.is_file() and self.path.stat().st_size:
+            names = (self.path.with_stem(f"{self.path.stem}.{n}") for n in itertools.count(1))
+            kept = self.path.rename(next(name for name in names if not name.exists()))
+            log.warning("moved the earlier %s to %s", self.path, kept)
+
+    def empty(self) -> None:
+        if not self._is_device:
+            self.path.write_bytes(b"")
+
+    def append(self, data: bytes, header: bytes = b"") -> None:
+        with self._naming_the_file():
+            is_first = self._file is None
+            file = self._file = self._file or open(self.path, "ab")  # noqa: SIM115
+            if is_first if self._is_device else not os.fstat(file.fileno()).st_size:
+                file.write(header)
+            file.write(data)
+            file.flush()
+
+    def sync(self) -> State:
+        """Make what was written durable, and mark its end."""
+        if self._is_device:
+            return Bookmark().to_state()
+        with self._naming_the_file():
+            if self._file is not None:
+                os.fsync(self._file.fileno())
+                self.close()  # Opening it by name again lets the user rotate it.
+            with suppress(FileNotFoundError), open(self.path, "rb") as file:
+                return Bookmark.at(file, file.seek(0, os.SEEK_END)).to_state()
+        return Bookmark().to_state()
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with suppress(OSError):  # Every write was flushed, so any failure has been raised.
+                file.close()
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from error

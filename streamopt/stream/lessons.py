@@ -1,0 +1,156 @@
+"""Learning one delivery, and what that leaves to be written down."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from streamopt.data import Reject, Table, id_like, table_bytes
+from streamopt.errors import SettingsError
+from streamopt.model import as_classes
+from streamopt.online import Learner, Run
+from streamopt.stream.sources.base import Cursor, Delivery, Reading, Records
+
+_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Records by what became of them. The source dropped the `lost` ones unread."""
+
+    learned: int = 0
+    unlabelled: int = 0
+    rejected: int = 0
+    lost: int = 0
+
+    @property
+    def read(self) -> int:
+        return self.learned + self.unlabelled + self.rejected
+
+    def __add__(self, other: Counts) -> Counts:
+        return Counts(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The form of the predictions file. Its first rows settle `columns`."""
+
+    format: str
+    id_column: str | None
+    columns: Sequence[str] = ()
+
+
+@dataclass
+class Tally:
+    """All that some deliveries changed, apart from the learner."""
+
+    layout: Layout | None
+    counts: Counts = field(default_factory=Counts)
+    moved: Cursor = field(default_factory=Cursor)
+    rejects: list[bytes] = field(default_factory=list)
+    predictions: list[bytes] = field(default_factory=list)
+    # A few of the rejects, as messages.
+    examples: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    lag: dict[str, int] = field(default_factory=dict)
+    trouble: str | None = None
+
+    def learn(self, learner: Learner, delivery: Delivery, reading: Reading) -> None:
+        if records := delivery.records:
+            table, refused = _learnable(learner, records)
+            if table.rows:
+                self._learn_table(learner, table, records, reading.columns.target)
+            if rejects := sorted([*records.rejects, *refused], key=lambda each: each.position):
+                self._set_aside(rejects, records)
+        self.counts += Counts(lost=delivery.lost)
+        self.moved, self.trouble = self.moved.moved(delivery.moved), delivery.trouble
+        self.lag.update(delivery.lag)
+
+    def _learn_table(
+        self, learner: Learner, table: Table, records: Records, target: str | None
+    ) -> None:
+        assert table.labels is not None
+        is_first = not learner.rows
+        runs = learner.learn_runs(learner.encode(table, target))
+        unlabelled = int(np.count_nonzero(np.isnan(table.labels.values)))
+        self.counts += Counts(table.rows - unlabelled, unlabelled)
+        self.notes += table.notes
+        if is_first and learner.rows:
+            self.notes += id_like(table, learner.model.schema.layout)
+        if self.layout is None:
+            return
+        leading = records.places(np.asarray(table.positions))
+        if (name := self.layout.id_column) is not None:
+            leading = {key: column for key, column in leading.items() if key != name}
+            leading[name] = table.ids
+        if not self.layout.columns:
+            has_chances = learner.loss is None or learner.loss.link == "logit"
+            names = [*leading, "prediction", *["probability"] * has_chances]
+            self.layout = replace(self.layout, columns=names)
+        for columns in _predictions(learner, runs, leading):
+            chosen = {name: columns[name] for name in self.layout.columns}
+            self.predictions.append(table_bytes(chosen, self.layout.format, header=False))
+
+    def _set_aside(self, rejects: list[Reject], records: Records) -> None:
+        columns = records.places(np.array([reject.position for reject in rejects]))
+        rows = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
+        for reject, row in zip(rejects, rows, strict=True):
+            place = dict(zip(columns, row, strict=True))
+            entry = {**place, "cause": reject.cause, **_whole(reject.raw)}
+            self.rejects.append(json.dumps(entry).encode() + b"\n")
+            if len(self.examples) < _EXAMPLES:
+                where = ", ".join(f"{key} {value}" for key, value in place.items())
+                self.examples.append(f"{where.removeprefix('file ')}: {reject.cause}")
+        self.counts += Counts(rejected=len(rejects))
+
+
+def _learnable(learner: Learner, records: Records) -> tuple[Table, list[Reject]]:
+    """The table without the rows whose targets the learner refuses, and those as rejects."""
+    table = records.table
+    if not table.rows:
+        return table, []
+    if table.labels is None:
+        raise SettingsError("name the column to predict with --target")
+    if not (causes := learner.refusals(table.labels)):
+        return table, []
+    positions = {row: int(table.positions[row]) for row in causes}
+    refused = [Reject(records.raw(at), at, causes[row]) for row, at in positions.items()]
+    return table.take(np.delete(np.arange(table.rows), list(causes))), refused
+
+
+def _whole(raw: bytes) -> dict[str, str]:
+    try:
+        return {"record": raw.decode()}
+    except UnicodeDecodeError:
+        return {"record_base64": base64.b64encode(raw).decode()}
+
+
+def _predictions(
+    learner: Learner, runs: list[Run], leading: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    start, has_chances = 0, learner.loss is not None and learner.loss.link == "logit"
+    for run in runs:
+        if rows := len(run.predictions):
+            own = {name: column[start : start + rows] for name, column in leading.items()}
+            prediction, chance = _decided(run, has_chances)
+            blank = np.full(rows, np.nan)
+            yield own | {"prediction": prediction, "probability": chance if has_chances else blank}
+        start += rows
+
+
+def _decided(run: Run, has_chances: bool) -> tuple[Any, Any]:
+    """Each row's value or class, and the score of the second of two classes or else of its own."""
+    scores, threshold = run.predictions, 0.5 * has_chances
+    if run.classes is None:
+        return scores, scores
+    if scores.ndim == 2:
+        return as_classes(run.classes)[scores.argmax(axis=1)], scores.max(axis=1)
+    if len(run.classes) == 2:
+        return as_classes(run.classes)[(scores > threshold).astype(int)], scores
+    only = run.classes[0] if run.classes else None  # The score is for a class yet to come.
+    return [only if score < threshold else None for score in scores], 1 - scores

@@ -1,0 +1,1 @@
+"""Where records come from, and how to go on from a position."""
