@@ -12,7 +12,7 @@ from distributed import wait
 
 import streamopt as so
 from benchmarks.delay import address, delayed_network
-from benchmarks.fleet import echo, open_fleet
+from benchmarks.fleet import bare_read, echo, open_fleet
 from benchmarks.harness import Figure, best_time
 from benchmarks.races import objective, race
 from streamopt.batch.shards import open_dataset
@@ -79,20 +79,25 @@ def empty_pass():
 def _fit_time(client, rows):
     data = placed(client, rows, 16)
     so.fit(*data)
-    seconds, model = best_time(lambda: so.fit(*data))
+    seconds, model = best_time(lambda: so.fit(*data), 10, enough=4)
     assert model.report.converged
-    return seconds, f"{model.report.passes:.2f}"
+    with open_dataset(*data) as shards:
+        reading, _ = best_time(lambda: shards.gather(bare_read))
+    return seconds, reading, f"{model.report.passes:.2f}"
 
 
 def scaling():
     with open_fleet() as fleet:
         fleet.fill(1)
-        alone, _ = _fit_time(fleet.client, 4_000_000)
+        alone, reading_alone, _ = _fit_time(fleet.client, 4_000_000)
     with open_fleet() as fleet:
         fleet.fill(2)
-        small, few = _fit_time(fleet.client, 400_000)
-        large, many = _fit_time(fleet.client, 4_000_000)
-    yield Figure("logistic, 4M × 100, 2 workers", large, "streamopt, 1 worker", alone)
+        small, _, few = _fit_time(fleet.client, 400_000)
+        large, reading, many = _fit_time(fleet.client, 4_000_000)
+    remark = f"a bare read of the same bytes gains {reading_alone / reading:.2f}×"
+    yield Figure(
+        "logistic, 4M × 100, 2 workers", large, "streamopt, 1 worker", alone, remark=remark
+    )
     remark = f"{large / small:.1f} times as long; {many} and {few} passes"
     yield Figure("ten times the rows", large, "streamopt, 400k × 100", small, remark=remark)
 

@@ -71,3 +71,7 @@ def open_fleet(host: str = "127.0.0.1", kind: type = LocalCluster) -> Iterator[F
 def echo(shard, vector):
     """The task of an empty pass."""
     return vector
+
+
+def bare_read(shard):
+    return shard.block.dense.view("i8").max()

@@ -87,8 +87,7 @@ class Roster:
             raise SettingsError("an asynchronous Dask client is not supported")
         self.client = client
         self.workers: dict[str, dict[str, Any]] = {}
-        self.looked_at = 0.0
-        self._patience, self._silence = (
+        self.patience, self._silence = (
             dask.utils.parse_timedelta(dask.config.get(f"streamopt.{name}", default))
             for name, default in (("cluster-timeout", "60s"), ("worker-timeout", "20s"))
         )
@@ -104,7 +103,7 @@ class Roster:
     def look(self) -> None:
         """Ask the scheduler who is there, and have it drop workers that have fallen silent."""
         self.workers = self.ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]  # type: ignore[union-attr]
-        now = self.looked_at = time.monotonic()
+        now = time.monotonic()
         for address, info in list(self.workers.items()):
             beat, since = self._heartbeats.get(address, (None, now))
             if info["last_seen"] != beat:
@@ -117,11 +116,11 @@ class Roster:
 
     def ask(self, question: Callable[[], Awaitable[T]]) -> T:
         """Await a call to the scheduler."""
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self.patience
 
         def check() -> None:
             if time.monotonic() > deadline:
-                raise ClusterError(f"the scheduler has not answered for {self._patience:g} s")
+                raise ClusterError(f"the scheduler has not answered for {self.patience:g} s")
 
         try:
             return self._await(question, check)
@@ -145,10 +144,10 @@ class Roster:
         lack = "every worker is paused or retiring" if self.workers else "it has no workers"
         if self._waiting_since is None:
             self._waiting_since = time.monotonic()
-            _log.warning("waiting up to %g s for the cluster: %s", self._patience, lack)
-        elif time.monotonic() - self._waiting_since > self._patience:
+            _log.warning("waiting up to %g s for the cluster: %s", self.patience, lack)
+        elif time.monotonic() - self._waiting_since > self.patience:
             raise ClusterError(
-                f"waited {self._patience:g} s for the cluster, but {lack}; the Dask setting"
+                f"waited {self.patience:g} s for the cluster, but {lack}; the Dask setting"
                 " streamopt.cluster-timeout allows longer"
             )
 
@@ -186,7 +185,7 @@ class Roster:
             raise ClusterError(f"the cluster needs streamopt {__version__}: {', '.join(faults)}")
         checked.update(found)
 
-    def run_on_each(self, function: Callable[[], Any], workers: list[str]) -> dict[str, Any]:
+    def run_on_each(self, function: Callable[..., Any], workers: list[str]) -> dict[str, Any]:
         """`Client.run`, leaving out the workers that go away meanwhile."""
         while workers := [address for address in workers if address in self.workers]:
             try:
@@ -249,5 +248,5 @@ def _local_cluster(workers: int) -> Any:
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.ERROR,
+        silence_logs=logging.CRITICAL,  # A task's error is raised here, so need not be logged there.
     )

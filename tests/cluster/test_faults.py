@@ -57,11 +57,11 @@ class Saboteur:
         self.passes, self.at, self.act = 0, None, None
         pids, send = process_ids(client), Link.send
 
-        def sending(link, request, is_wide):
+        def sending(link, request, *rest):
             self.passes += 1
             if self.passes == self.at:
                 self.act([pids[order.address] for order in request.orders])
-            return send(link, request, is_wide)
+            return send(link, request, *rest)
 
         monkeypatch.setattr(Link, "send", sending)
 
@@ -121,15 +121,32 @@ def test_a_frozen_worker_is_dropped(inputs, saboteur, caplog):
     assert "dropping worker" in caplog.text
 
 
-def test_lost_scattered_data_is_named_promptly(client):
+@pytest.mark.parametrize("derived", [False, True])
+def test_lost_scattered_data_is_named_promptly(derived, client):
     pids = process_ids(client)
-    futures = [client.scatter(X[:50], workers=[address], hash=False) for address in pids]
-    scattered = da.concatenate([da.from_delayed(f, (50, 5), float) for f in futures]).persist()
-    wait(scattered)
+    futures = client.scatter({("sent", n, 0): X[:50] for n in range(2)})
+    scattered = da.Array(futures, "sent", ((50, 50), (5,)), float)
+    if derived:
+        scattered = (scattered + 1).persist()
     with open_dataset(scattered, y[:100]) as data:
-        kill_during_pass(pids.values())
+        [holder] = client.who_has(scattered)[scattered.name, 1, 0]
+        kill_during_pass([pids[holder]])
         with pytest.raises(ClusterError, match=r"shard \d is gone and cannot be rebuilt"):
             data.sum(moments)
+
+
+def test_a_frozen_worker_that_only_lends_targets_is_dropped(client):
+    (owner, _), (lender, pid) = process_ids(client).items()
+    here = client.persist(da.from_array(X, chunks=(30_000, 5)) + 2, workers=[owner])
+    there = client.persist(da.from_array(y) + 0, workers=[lender], allow_other_workers=True)
+    wait([here, there])
+    with open_dataset(here, y):  # Both workers are now known to be fit for use.
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        with dask.config.set({"streamopt.worker-timeout": "4s"}), open_dataset(here, there) as data:
+            np.testing.assert_allclose(data.sum(moments), (X + 2).T @ y)
+    finally:
+        os.kill(pid, signal.SIGKILL)
 
 
 def test_a_new_worker_gets_a_share_and_can_be_retired(inputs, client, fleet):

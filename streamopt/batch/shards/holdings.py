@@ -59,20 +59,31 @@ class Holdings:
 
     def locate(self, handles: Sequence[tuple[Future[Any], str]]) -> dict[Hashable, list[str]]:
         """Wait until every input is on a ready worker. Each comes with its name for messages."""
+        last_work = time.monotonic()
         while True:
-            ready = self._link.prepare()
             futures = [self.current(handle) for handle, _ in handles]
-            if all(future.status == "finished" for future in futures):
-                has = self._roster.ask(lambda: self._client.who_has(futures))  # noqa: B023
-                holders: dict[Hashable, list[str]]
-                holders = {f.key: [a for a in has.get(f.key, ()) if a in ready] for f in futures}
-                if all(holders.values()):
-                    return holders
+            holders = self._holders(futures)
+            if holders and all(holders.values()):
+                return holders
+            if not holders:
+                if not self._replace_lost(handles):
+                    self._roster.note_waiting()
+                    _wait_a_moment(futures)
+                last_work = time.monotonic()
+            elif time.monotonic() - last_work > self._roster.patience:
+                name = next(name for h, name in handles if not holders[self.current(h).key])
+                raise ClusterError(f"no worker that answers has {name}")
+            else:
                 time.sleep(0.01)  # The client has yet to hear of a loss, or of a new worker.
-            elif not self._replace_lost(handles):
-                self._roster.note_waiting()
-                _wait_a_moment(futures)
             self._roster.look()
+
+    def _holders(self, futures: list[Future[Any]]) -> dict[Hashable, list[str]]:
+        """Empty unless all are computed."""
+        ready = self._link.prepare()
+        if any(future.status != "finished" for future in futures):
+            return {}
+        has = self._roster.ask(lambda: self._client.who_has(futures))
+        return {f.key: [a for a in has.get(f.key, ()) if a in ready] for f in futures}
 
     def release_all_but(self, handles: Collection[Future[Any]]) -> None:
         """Explicitly, since a traceback can keep futures alive for a long time."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -60,14 +61,13 @@ class Link:
         self._known.prepared.clear()
         self._known.is_direct = None
 
-    def send(self, request: Request, is_wide: bool) -> Reply:
+    def send(self, request: Request, is_wide: bool, needed: Collection[str]) -> Reply:
         """Wide messages go through one worker, so the client's traffic is that of one."""
         branches = _CLIENT_BRANCHES if self.is_direct and not is_wide else 1
         request = replace(request, is_root=branches == 1 or len(request.orders) == 1)
-        workers = [order.address for order in request.orders]
         try:
             reply, *others = self._roster.call(
-                partial(spread, self._deliver, request, branches), workers
+                partial(spread, self._deliver, request, branches), needed
             )
         except WorkerLostError as fault:
             return Reply(faults=[str(fault)])

@@ -38,12 +38,14 @@ class RemoteSite:
         self.compute, self.map = self._holdings.compute, self._holdings.map
         self.send, self.release_all_but = self._holdings.send, self._holdings.release_all_but
         self._session = uuid.uuid4().hex
-        self._opened = self._reviewed = time.monotonic()
+        self._opened = time.monotonic()
+        self._next_review = self._opened + _REVIEW_SECONDS
         self._chunks: Sequence[Chunk] = ()
         self._stage = self._edition = 0
         self._owners: list[str] = []
         self._holders: dict[Hashable, list[str]] = {}
         self._orders: list[Order] = []  # Empty when the chunks must be located first.
+        self._needed: set[str] = set()  # The owners, and those whom they borrow from.
         self._involved: set[str] = set()
         self._narrow_tasks: set[str] = set()
         self._improvement: Improvement | None = None
@@ -100,15 +102,18 @@ class RemoteSite:
         raise ClusterError(f"a pass failed {_ATTEMPTS} times in a row: {cause}")
 
     def _try(self, request: Request, is_wide: bool) -> Reply:
-        if self._orders and time.monotonic() - self._reviewed > _REVIEW_SECONDS:
+        if self._orders and (started := time.monotonic()) > self._next_review:
             self._review()
+            # A review of a large cluster is slow, so it is done less often.
+            took = min(time.monotonic() - started, 0.2)
+            self._next_review = started + max(_REVIEW_SECONDS, 10 * took)
         if not self._orders:
             self._locate()
         elif self._improvement and self._seconds_lost > self._improvement.cost:
             # As with renting or buying: move once staying has cost as much as the move will.
             self._assign(self._improvement.owners)
         orders, started = self._orders, time.monotonic()
-        reply = self._link.send(replace(request, orders=orders), is_wide)
+        reply = self._link.send(replace(request, orders=orders), is_wide, self._needed)
         if orders[0].plan is not None:
             self._orders = [Order(order.address, order.edition) for order in orders]
         elif self._improvement:
@@ -135,6 +140,7 @@ class RemoteSite:
         self._edition += 1
         self._owners, self._improvement, self._seconds_lost = owners, None, 0.0
         self._orders = [Order(owner, self._edition, plan) for owner, plan in plans.items()]
+        self._needed = set(plans).union(*(plan.holders.values() for plan in plans.values()))
         self._involved.update(plans)
 
     def _keys(self, chunk: Chunk) -> tuple[Hashable, ...]:
@@ -143,14 +149,13 @@ class RemoteSite:
     def _review(self) -> None:
         """Notice workers that have come or gone, and see what a better placement would save."""
         self._roster.look()
-        self._reviewed = time.monotonic()
         ready = self._link.prepare()
-        if not ready.issuperset(self._owners):
+        if not ready.issuperset(self._needed):
             self._orders = []
             return
         workers = {address: _capacity(self._roster.workers[address]) for address in ready}
         self._improvement = improve(self._owners, [chunk.size for chunk in self._chunks], workers)
-        if self._reviewed - self._opened > _LONG_FIT_SECONDS:
+        if time.monotonic() - self._opened > _LONG_FIT_SECONDS:
             self._renew_leases()
 
     def _renew_leases(self) -> None:
