@@ -87,6 +87,7 @@ class Roster:
             raise SettingsError("an asynchronous Dask client is not supported")
         self.client = client
         self.workers: dict[str, dict[str, Any]] = {}
+        self.looked_at = 0.0
         self.patience, self._silence = (
             dask.utils.parse_timedelta(dask.config.get(f"streamopt.{name}", default))
             for name, default in (("cluster-timeout", "60s"), ("worker-timeout", "20s"))
@@ -103,7 +104,7 @@ class Roster:
     def look(self) -> None:
         """Ask the scheduler who is there, and have it drop workers that have fallen silent."""
         self.workers = self.ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]  # type: ignore[union-attr]
-        now = time.monotonic()
+        now = self.looked_at = time.monotonic()
         for address, info in list(self.workers.items()):
             beat, since = self._heartbeats.get(address, (None, now))
             if info["last_seen"] != beat:
@@ -248,5 +249,5 @@ def _local_cluster(workers: int) -> Any:
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.CRITICAL,  # A task's error is raised here, so need not be logged there.
+        silence_logs=logging.CRITICAL,  # A task's error is raised here anyway.
     )
