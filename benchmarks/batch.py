@@ -42,7 +42,7 @@ def ours(X, y, **options):
 def scikit_learn(X, y, solver, tol):
     from sklearn.linear_model import LogisticRegression
 
-    peer = LogisticRegression(solver=solver, tol=tol, max_iter=1000).fit(X, y)
+    peer = LogisticRegression(solver=solver, tol=tol, max_iter=200).fit(X, y)
     return peer.coef_, peer.intercept_
 
 

@@ -103,7 +103,9 @@ def elastic_net():
     X, y = datasets.generate("logistic", 200_000, seed=3)
     peers = elastic_net_peers(3e-3, 1e-3)
     yield contest("elastic-net logistic, 200,000 × 100", X, y, peers, "logistic", 1e-3, 3e-3)
-    X, y = datasets.generate("logistic", 5000, 2000, seed=4)
+    # On raw, correlated columns this wide, the peers need minutes.
+    X, y = datasets.generate("logistic", 5000, 2000, correlated=False, seed=4)
+    X = np.asfortranarray(X)
     peers = elastic_net_peers(2e-2, 1e-3)
     yield contest("elastic-net logistic, 5,000 × 2,000", X, y, peers, "logistic", 1e-3, 2e-2)
 

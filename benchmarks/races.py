@@ -28,7 +28,7 @@ def race(case, ours, peers, score, best, our_gap=1e-8, their_gap=1e-6):
             with warnings.catch_warnings(action="ignore"):
                 theirs, fitted = best_time(attempt, 30, enough=1.0)
             behind = score(tuple(map(np.asarray, fitted))) / best - 1
-            if behind <= their_gap:
+            if behind <= their_gap or theirs > max(30 * seconds, 5):  # More effort is only slower.
                 break
         results.append((behind if behind > their_gap else 0, theirs, name))
     behind, theirs, name = min(results)

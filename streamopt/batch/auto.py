@@ -92,6 +92,10 @@ def _step_hessian(objective: Objective, found: Evaluation) -> Floats:
     Making up for that gives the linear discriminant, which is about two steps nearer.
     """
     matrix, coordinates = preconditioning.whole_hessian(objective, found), objective.coordinates
+    if not objective.goal.l2:
+        # Damping that fades with the gradient keeps its rounding errors out of flat directions.
+        diagonal = matrix.ravel()[:: len(matrix) + 1]
+        diagonal *= 1 + 1e-6 * min(np.abs(found.gradient).max() / (diagonal.max() or 1), 1)
     is_binary = objective.goal.loss.kind == LOGISTIC and coordinates.outputs == 1
     if is_binary and not found.x[: coordinates.width].any():
         matrix *= max(1 - found.gradient @ Quadratic(matrix).solve(found.gradient), 0.3)
@@ -122,6 +126,8 @@ def quasi_newton(
         x, patience = result.x, patience * (4 if is_near else 2)
         if suits_newton(objective):
             return newton(objective, x, runner, tol, eager=False)
+        if patience > 90:  # Slow progress pays for a larger matrix.
+            plan = preconditioning.choose_plan(objective, growth=3)
         found = preconditioning.estimate(objective, x, plan, None)
 
 

@@ -38,9 +38,10 @@ def is_whole(rows: RowSet, outputs: int) -> bool:
     return fits and head_size(rows, outputs) == width
 
 
-def choose_plan(objective: Objective) -> Plan:
+def choose_plan(objective: Objective, growth: int = 1) -> Plan:
     rows, coordinates = objective.rows, objective.coordinates
     size, dense = head_size(rows, coordinates.outputs), coordinates.dense
+    size = max(size, min(growth * size, coordinates.width, _LARGEST_HEAD // coordinates.outputs))
     if objective.goal.has_kinks and not is_whole(rows, coordinates.outputs):
         return Plan(np.arange(0))  # A solver that keeps to a face can use only the diagonal.
     if size <= dense or size == coordinates.width:
