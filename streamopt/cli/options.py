@@ -65,11 +65,11 @@ class FormatOptions:
         str | None, option("F", "csv, tsv, jsonl, parquet or libsvm. Default: by name or content.")
     ] = None
     encoding: Annotated[str | None, option("NAME", "The text encoding. Default: UTF-8.")] = None
-    separator: Annotated[str | None, option("CHAR", r"Between fields; \t is a tab.")] = None
+    separator: Annotated[str | None, option("CHAR", "One character, or tab.")] = None
     decimal: Annotated[str | None, option("MARK", "The decimal mark: a point or a comma.")] = None
-    date_order: Annotated[str | None, option("ORDER", "dmy or mdy, for dates like 03/04/25.")] = (
-        None
-    )
+    date_order: Annotated[
+        str | None, option("ORDER", "dmy, mdy or ymd, for dates like 03/04/25.")
+    ] = None
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether a line names the columns.")
     ] = None
@@ -82,15 +82,7 @@ class FormatOptions:
     def reading(self) -> "Format":
         from streamopt.data import Format
 
-        return Format(**self._settings())
-
-    def _settings(self) -> dict[str, Any]:
-        settings = given(self)
-        if self.names is not None:
-            settings["names"] = tuple(self.names.split(","))
-        if self.separator == r"\t":
-            settings["separator"] = "\t"
-        return settings
+        return Format(**given(self))
 
 
 @dataclass(frozen=True)
@@ -102,7 +94,7 @@ class FileOptions(FormatOptions):
     def files(self, paths: list[str]) -> "Files":
         from streamopt.data import Files
 
-        return Files(paths, **self._settings())
+        return Files(paths, **given(self))
 
 
 @dataclass(frozen=True)

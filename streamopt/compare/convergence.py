@@ -57,7 +57,16 @@ class Convergence:
 
     @property
     def sentences(self) -> list[str]:
-        return [self.close.text, self.exact.text]
+        return [*self._early_gains(), self.close.text, self.exact.text]
+
+    def _early_gains(self) -> list[str]:
+        gain, shares = self.constant_loss - self.optimum_held_out_loss, []
+        for name, curve in self.curves.items():
+            early = [point.held_out_loss for point in curve.points if point.passes <= 0.1]
+            if early and gain > 0 and early[-1] < self.constant_loss:
+                shares.append(f"{(self.constant_loss - early[-1]) / gain:.1%} for {name}")
+        start = "After a tenth of a pass, the share of the optimum's gain over a constant is"
+        return [f"{start} {verdicts.listed(shares)}."] if shares else []
 
     def gap(self, point: Point) -> float | None:
         return None if point.objective is None else (point.objective - self.optimum) / self.unit

@@ -57,9 +57,9 @@ class Drift:
     @property
     def method(self) -> str:
         return (
-            f"All train on the first {self.edges[0]:,} rows. Each later row is predicted before it "
-            f"can be learned. Refits come {PERIODS - 1} times, on all the rows so far or on the "
-            f"last {self.edges[0]:,}."
+            f"All train on the first {self.edges[0]:,} rows. Each later row is predicted, and then "
+            f"its target is known at once. Refits come {PERIODS - 1} times, on all the rows so far "
+            f"or on the last {self.edges[0]:,}."
         )
 
     @property

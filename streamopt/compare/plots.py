@@ -171,7 +171,7 @@ def _memory_by_rows(part: Scale, styles: Styles, axes: Axes) -> None:
 
 
 def _rolling_loss(part: Drift, styles: Styles, axes: Axes) -> None:
-    span = _ROLLING_ROWS // (part.edges[1] - part.edges[0])
+    span = max(_ROLLING_ROWS // (part.edges[1] - part.edges[0]), len(part.weights) // 25)
     kernel, peaks, lanes = np.ones(max(min(span, len(part.weights) // 10), 1)), [], 0
     for name, track in part.tracks.items():
         if not (count := len(track.losses)):

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from streamopt.compare.clock import Clock, tracing_memory
 from streamopt.compare.contenders import Contender, Task
@@ -19,7 +20,7 @@ OUT_OF_BUDGET = "out of budget"
 _STATUSES = {"max-iterations": OUT_OF_BUDGET, "non-finite": "diverged"}
 _FIRST_ROWS = 32
 # A noisy learner has not reached a goal that it only touches by luck.
-_LOOKS_TO_HOLD = 5
+_LOOKS_TO_HOLD, _ROWS_TO_HOLD = 5, 250_000
 _REPEATS, _ENOUGH_SECONDS = 5, 0.3
 
 
@@ -49,6 +50,18 @@ class Outcome:
     points: list[Point] = field(default_factory=list)
 
 
+def _holds(
+    points: list[Point], is_there: Callable[[Point], bool], task: Task
+) -> Iterator[tuple[Point, bool]]:
+    """The start of each stretch past a goal that is long enough to be sure of, or is the last."""
+    for is_past, group in groupby(points, is_there):
+        stretch = list(group)
+        has_seen_enough = stretch[-1].passes >= min(_ROWS_TO_HOLD / task.source.rows, 1)
+        is_sure = len(stretch) >= _LOOKS_TO_HOLD and has_seen_enough
+        if is_past and (is_sure or stretch[-1] is points[-1]):
+            yield stretch[0], is_sure
+
+
 class _Recorder:
     """Scores a run's models at growing intervals. With `until`, it stops the run at that loss."""
 
@@ -68,8 +81,9 @@ class _Recorder:
             self._unseen = passes, self.clock.seconds, model
             if len(points) < 12 or passes >= 0.99 * self._spacing * points[-1].passes:
                 self.look()
-        recent = [point.held_out_loss for point in points[-_LOOKS_TO_HOLD:]]
-        has_arrived = until is not None and len(recent) == _LOOKS_TO_HOLD and max(recent) <= until
+        has_arrived = until is not None and any(
+            is_sure for _, is_sure in _holds(points, lambda p: p.held_out_loss <= until, self._task)
+        )
         return has_arrived or self.is_late
 
     def look(self) -> None:
@@ -107,11 +121,8 @@ class Trial:
 
         The run is repeated with no looks on the way, since they cut a learner's blocks short.
         """
-        points = outcome.points
-        held = (
-            p for k, p in enumerate(points) if all(map(is_there, points[k : k + _LOOKS_TO_HOLD]))
-        )
-        if (point := next(held, None)) is None or point.seconds > self.task.budget:
+        point, _ = next(_holds(outcome.points, is_there, self.task), (None, False))
+        if point is None or point.seconds > self.task.budget:
             return None
         times = [point.seconds] if point.seconds > _ENOUGH_SECONDS else []
         while len(times) < _REPEATS and sum(times) < _ENOUGH_SECONDS * (1 if len(times) > 2 else 4):

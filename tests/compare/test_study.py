@@ -63,7 +63,10 @@ def test_batch_wins_against_a_learner_that_barely_moves():
 def test_sgd_gets_close_within_a_pass_and_bfgs_gets_exact():
     found = compare(*rows(60_000), contenders=["bfgs", "sgd"], parts="convergence").convergence
     bfgs, sgd = found.curves["BFGS"], found.curves["plain SGD"]
-    assert sgd.close.passes < 0.5 < bfgs.close.passes
+    early = [point for point in sgd.points if point.passes < 0.2][-1]
+    assert found.gap(early) < 0.05
+    assert bfgs.close.passes > 1
+    assert re.search(r"tenth of a pass.* 9\d\.\d% for plain SGD", found.sentences[0])
     assert (sgd.exact, found.exact.winner) == (None, "BFGS")
     assert found.gap(bfgs.points[-1]) < 1e-9 < found.gap(sgd.points[-1])
 

@@ -1,11 +1,14 @@
 """Verdicts from measurements whose winner is known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from streamopt.compare import drift, scale, verdicts
 from streamopt.compare.advice import advise
-from streamopt.compare.trials import Timing
+from streamopt.compare.contenders import Task
+from streamopt.compare.trials import Outcome, Point, Timing, Trial
 
 REGIMES = {"exact": "batch", "refit": "batch", "sgd": "online"}
 
@@ -79,3 +82,22 @@ def test_loss_over_time_outranks_speed_only_beyond_noise():
 )
 def test_sizes_grow_tenfold(rows, counts):
     assert scale.row_counts(rows) == counts
+
+
+@pytest.mark.parametrize(
+    ("losses", "start"),
+    [
+        ([9, 1, 1, 1, 1, 1, 9, 9, 9, 9, 9, 9], None),  # It falls back before one whole pass.
+        ([9, 1, 9, 9, 9, 1, 1, 1, 1, 1, 1, 9], 0.6),
+        ([9, 9, 9, 9, 9, 9, 9, 9, 9, 1, 9, 1], 1.2),
+    ],
+)
+def test_a_goal_touched_by_luck_does_not_count(losses, start):
+    class Instant:
+        def train(self, task, clock, watch, marks):
+            watch(marks[0], None)
+
+    task = Task(None, SimpleNamespace(rows=1000), {}, None, 9.0, None, budget=1.0)
+    points = [Point(k / 10, 0.0, loss, None) for k, loss in enumerate(losses, 1)]
+    found = Trial(Instant(), task).first(Outcome(points=points), lambda p: p.held_out_loss < 2)
+    assert (found and found.passes) == start
