@@ -2,8 +2,10 @@
 
 import time
 import warnings
+from functools import partial
 
 import numpy as np
+from sklearn import config_context
 from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, SGDClassifier
 from sklearn.metrics import log_loss
@@ -55,7 +57,9 @@ def _time_online(X, y, test, network):
 
 def _time_of_peer(X, y, test, seed):
     peer = MLPClassifier([128], random_state=np.random.RandomState(seed))
-    return _time_by_epochs(lambda: peer.partial_fit(X, y, range(10)), lambda: peer.score(*test))
+    epoch = partial(peer.partial_fit, X, y, classes=range(10))
+    with config_context(assume_finite=True):  # `fit` would scan the images only once.
+        return _time_by_epochs(epoch, lambda: peer.score(*test))
 
 
 def fashion_network():
@@ -78,7 +82,8 @@ def _logistic_objective(model, coef, X, y):
 
 def _against_logistic(case, X, y, degree, solvers):
     """Against the quickest solver that comes within 1e-6 of our objective."""
-    estimator = Classifier(hypothesis=so.Polynomial(degree) if degree > 1 else None).fit(X, y)
+    estimator = Classifier(hypothesis=so.Polynomial(degree) if degree > 1 else None)
+    estimator.fit(X[:1000], y[:1000])
     ours, _ = best_time(lambda: estimator.fit(X, y), repeats=50)
     value, times = _logistic_objective(estimator, estimator.coef_, X, y), {}
     for solver in solvers:
@@ -106,8 +111,11 @@ def polynomials():
     X, y = generate("logistic", 200_000, 20, correlated=False)
     case = "the same on independent, scaled columns"
     yield _against_logistic(case, X, y, 2, ["lbfgs", "newton-cholesky"])
+
+
+def sparse_polynomial():
     X, y = load_svmlight_file(str(data_file("a9a")))
-    yield _against_logistic("quadratic logistic, a9a, sparse", X, y, 2, ["lbfgs", "newton-cg"])
+    yield _against_logistic("quadratic logistic, a9a, sparse", X, y, 2, ["newton-cg"])
 
 
 def estimators():
@@ -130,4 +138,4 @@ def estimators():
     yield Figure("Classifier.partial_fit, 1M × 20", ours, "SGDClassifier", theirs)
 
 
-CASES = [fashion_network, polynomials, estimators]
+CASES = [fashion_network, polynomials, sparse_polynomial, estimators]

@@ -57,6 +57,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         X, y = self._features(X, reset=True), self._targets(y)
         settings = {name: getattr(self, name) for name in ("l1", "l2", *_SHARED, *_BATCH_ONLY)}
         settings |= {"class_weights": getattr(self, "class_weight", None), "init": init}
+        settings["standard_errors"] = False
         self._fitted = fit(X, y, loss=self._loss(), weights=_weights(sample_weight), **settings)
         return self
 
@@ -96,7 +97,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             stand_in = _no_rows(X.columns) if hasattr(X, "columns") else X
             validate_data(self, stand_in, reset=reset, skip_check_array=True)
             return X
-        if hasattr(X, "columns"):
+        if hasattr(X, "columns") or _is_plain(X, 2):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         # streamopt notices values that are not finite as it works, which saves a pass.
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
@@ -105,7 +106,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
-        if not is_lazy(y):
+        if not (is_lazy(y) or (_is_plain(y, 1) and np.isfinite(y).all())):
             y = column_or_1d(y, warn=True)
             assert_all_finite(y, input_name="y")
         return y
@@ -210,8 +211,9 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def _targets(self, y: Any) -> Any:
         y = super()._targets(y)
-        if not is_lazy(y):
-            check_classification_targets(y[:_TARGETS_CHECKED])
+        head = None if is_lazy(y) else y[:_TARGETS_CHECKED]
+        if head is not None and not (_is_plain(head, 1) and (head == head.round()).all()):
+            check_classification_targets(head)
         # Fixed-width text takes its width from the classes, not from this call's labels.
         kind = y.dtype.kind if isinstance(y.dtype, np.dtype) else "O"
         self._label_type = y.dtype if kind in "biuf" else str if kind == "U" else None
@@ -225,6 +227,12 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         labels, places = np.unique(y, return_inverse=True)
         factors = np.array([self.class_weight.get(label, 1.0) for label in labels], float)[places]
         return factors if weights is None else factors * weights
+
+
+def _is_plain(values: Any, axes: int) -> bool:
+    """Such an array needs no conversion, whose checks would be a fair part of a small fit."""
+    is_numeric = type(values) is np.ndarray and values.dtype.kind in "fi"
+    return is_numeric and values.ndim == axes and values.size > 0
 
 
 def _weights(weights: Any) -> Any:

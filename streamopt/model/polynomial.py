@@ -158,8 +158,9 @@ class Polynomial(Linear):
 
     def _sparse_tile(self, tile: Block) -> Block:
         assert tile.sparse is not None
-        rows = tile.sparse.copy()
-        rows.sum_duplicates()  # This sorts each row too.
+        if not (rows := tile.sparse).has_canonical_format:
+            rows = rows.copy()
+            rows.sum_duplicates()  # This sorts each row too.
         starts = np.append(0, np.rint(self._terms_of(np.diff(rows.indptr))).cumsum())
         values, places = np.empty(int(starts[-1])), np.empty(int(starts[-1]), np.int32)
         runs = np.empty(self.numbers, np.int64)
@@ -213,6 +214,8 @@ def _multiply_entries(
             for j in range(count):
                 factor, shift = data[first + j], shifts[k, columns[first + j]]
                 begin, runs[j] = runs[j], at
-                for lower in range(begin, end):
-                    values[at], places[at] = factor * values[lower], places[lower] + shift
-                    at += 1
+                for step in range(end - begin):
+                    # Unsigned places spare a test for counting from the end.
+                    lower, higher = np.uint64(begin + step), np.uint64(at + step)
+                    values[higher], places[higher] = factor * values[lower], places[lower] + shift
+                at += end - begin

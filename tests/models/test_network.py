@@ -52,6 +52,18 @@ def test_the_default_does_not_memorise_noise():
     assert r2_score(y[300:], model.predict(X[300:])) > 0.35
 
 
+def test_a_few_weighted_rows_are_not_held_out():
+    X, y = curved("squared", 0)
+    model = so.fit(X, y, hypothesis=NETWORK, weights=np.arange(len(y)) == 0)
+    assert model.predict(X[:1]) == pytest.approx(y[0])
+
+
+def test_a_constant_target_is_predicted_exactly():
+    X, _ = curved("squared", 0)
+    model = so.fit(X, np.full(len(X), 1e-9), loss="squared", hypothesis=NETWORK)
+    np.testing.assert_allclose(model.predict(X), 1e-9)
+
+
 def test_four_rows_of_exclusive_or():
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["no", "yes", "yes", "no"]
     assert so.fit(X, y, hypothesis=NETWORK, l2=1e-4).predict(X).tolist() == y

@@ -23,7 +23,8 @@ def error(model, frame, y):
 @pytest.mark.parametrize(("loss", "classes"), TASKS)
 def test_every_loss_follows_a_product(loss, classes, store, hypothesis):
     (X, y), (new, truth) = curved(loss, classes, 8000), curved(loss, classes, seed=1)
-    if store is not np.asarray:  # Sparse columns are scaled but not centred.
+    # Only a network's dense columns are centred before they meet.
+    if store is not np.asarray or hypothesis != NETWORK:
         X, new = X - [0, 100, -5], new - [0, 100, -5]
     learner = so.Learner(loss, hypothesis=hypothesis)
     learner.learn(store(X), y)
@@ -147,13 +148,22 @@ def test_a_batch_fit_is_taken_over_and_handed_back(hypothesis, loss, tmp_path):
 def test_learners_merge_though_their_columns_came_in_other_orders(hypothesis):
     frame, y = mixed_frame(12_000)
     base = so.Learner("squared", hypothesis=hypothesis)
-    base.learn(frame[["a"]][:100], y[:100])
+    base.learn(frame[["a"]][:200], y[:200])
     first, second = copy.deepcopy(base), copy.deepcopy(base)
-    first.learn(frame[100:6000], y[100:6000])
+    first.learn(frame[200:6000], y[200:6000])
     second.learn(frame[["town", "c", "b", "a"]][6000:], y[6000:])
     first.merge(second, since=base)
     assert first.rows == 12_000
     assert error(first.model, frame, y) < 0.3 * error(base.model, frame, y)
+
+
+@both
+def test_learners_that_began_apart_merge_without_harm(hypothesis):
+    X, y = curved("squared", 0, 8000)
+    first, second = (so.Learner("squared", hypothesis=hypothesis) for _ in range(2))
+    first.learn(X[:3000], y[:3000])
+    second.learn(X[3000:], y[3000:])
+    assert mean_loss(first.merge(second).model, X, y) < 1.1 * mean_loss(second.model, X, y)
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])

@@ -12,8 +12,9 @@ from streamopt.batch.network.watch import Watch
 from streamopt.batch.objective import Goal
 from streamopt.batch.operands import Operands
 from streamopt.batch.request import Request
-from streamopt.batch.rowset import RowSet
+from streamopt.batch.rowset import RowSet, is_held_out
 from streamopt.batch.runner import Parameters, Runner
+from streamopt.batch.shards import Shard
 from streamopt.batch.start import null_prediction
 from streamopt.batch.training import Fitted
 from streamopt.data.block import Floats
@@ -29,7 +30,7 @@ _TOLERANCE = 1e-4
 # Passes with more products than this run in float32, unless the tolerance is finer than that is.
 _CHEAP_PASS = 2e7
 _FINEST_SINGLE_TOLERANCE = 1e-6
-_FEWEST_ROWS_TO_HOLD_OUT = 80
+_FEWEST_HELD_OUT_ROWS = 12
 _HELD_OUT_SHARE, _ENOUGH_HELD_OUT_ROWS = 0.15, 3000
 
 
@@ -65,12 +66,13 @@ class NetworkTraining:
             draw_weights(self.network, objective.split(x), variances.sum())
             # Rare features start near zero, lest they add noise that few rows can train away.
             objective.split(x)[0].weights[:] *= np.sqrt(np.minimum(20 * variances, 1))[:, None]
+            objective.split(x)[-1].weights[:] *= np.ptp(rows.data.target_range) > 0
         else:
             x = objective.scaling.from_user(self.network.layers(init[0][0], init[1]))
-        if self.minimises or rows.count < _FEWEST_ROWS_TO_HOLD_OUT:
-            result, _ = self._descend(objective, x, variances)
+        if share := 0.0 if self.minimises else _share_to_hold_out(rows):
+            result = self._descend_until_overfitting(objective, x, variances, share)
         else:
-            result = self._descend_until_overfitting(objective, x, variances)
+            result, _ = self._descend(objective, x, variances)
         parameters = objective.to_user(result.x)
         outcome = result.value, result.reason, result.message
         return Fitted(parameters, *outcome, scaling=objective.scaling)
@@ -104,11 +106,9 @@ class NetworkTraining:
         return _TOLERANCE if self.runner.tol is None else self.runner.tol
 
     def _descend_until_overfitting(
-        self, objective: NetworkObjective, x: Floats, variances: Floats
+        self, objective: NetworkObjective, x: Floats, variances: Floats, share: float
     ) -> Result:
         """Go back to the best iterate on held-out rows, and let those rows have their say too."""
-        count = objective.rows.count
-        share = min(_HELD_OUT_SHARE, max(_ENOUGH_HELD_OUT_ROWS / count, 0.01))
         result, watch = self._descend(replace(objective, held_out=share), x, variances)
         if not result.converged:
             return replace(result, value=watch.scores.get(result.value, (0, result.value))[1])
@@ -152,6 +152,18 @@ class NetworkTraining:
             message = "no step along the gradient lowers the objective any further"
             return replace(result, reason=Reason.SMALL_PROGRESS, message=message)
         return result
+
+
+def _share_to_hold_out(rows: RowSet) -> float:
+    """Zero if the rows that have any weight are too few to judge by, or too few are left."""
+    share = min(_HELD_OUT_SHARE, max(_ENOUGH_HELD_OUT_ROWS / rows.count, 0.01))
+    kept, held = rows.data.sum(_count_parts, share)
+    return share if _FEWEST_HELD_OUT_ROWS <= held < kept else 0.0
+
+
+def _count_parts(shard: Shard, share: float) -> Floats:
+    numbers = shard.first_row + np.flatnonzero(weights_of(shard.block))
+    return np.bincount(is_held_out(numbers, share), minlength=2).astype(float)
 
 
 def _weight_of_nonzeros(operands: Operands) -> Floats:

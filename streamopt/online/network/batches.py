@@ -6,7 +6,7 @@ import numpy as np
 
 from streamopt.online.rows import Places, Rows, frozen
 
-_TYPES = (np.float64, np.int64, np.int32, *[np.float64] * 4)
+_TYPES: Any = (np.float64, np.int64, np.int32, *[np.float64] * 4)
 
 
 def rows_of(*parts: Any) -> Rows:

@@ -7,7 +7,7 @@ nothing depends on where the stream was cut.
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from streamopt.online.rule import Objective, Part, padded, rows_behind
 from streamopt.online.scaling import MEAN
 
 _SIGNED = [WEIGHTS, AVERAGE, MOMENTUM]
+_SHARED_ROWS = 100
 
 
 class NetworkRule:
@@ -122,8 +123,14 @@ class NetworkRule:
         self.waiting = self.waiting._replace(target=frozen(target + (target >= place)))
 
     def merge(self, parts: Sequence[Part["NetworkRule"]], since: "NetworkRule | None") -> None:
-        """Average the weights. That suits networks that parted lately, or began from one seed."""
+        """Average the weights of networks that share a past, or else keep the most trained.
+
+        Units that grew apart from the start play other roles, so their mean is worse than either.
+        """
         parts = [part for part in parts if part.share]
+        is_inherited = all(part.rule.counters.inherited_steps for part in parts)
+        if not (is_inherited or (since and since.counters.rows >= _SHARED_ROWS)):
+            parts = [replace(max(parts, key=lambda part: part.share), share=1.0)]
         rules = [copy.deepcopy(part.rule) for part in parts]
         with SERIAL_BLAS, np.errstate(all="ignore"):
             for rule in (rule for rule in rules if len(rule.waiting.dense)):

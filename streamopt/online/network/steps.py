@@ -34,7 +34,7 @@ class Counters:
 
 def batch_size(optimizer: Adam, rows: float) -> int:
     """Small batches learn quickly at first. Large ones are steadier, and cheaper by the row."""
-    if optimizer.batch_size > 1:
+    if optimizer.batch_size is not None:
         return int(optimizer.batch_size)
     return min(1 << max(int(rows).bit_length() // 2 - 1, 0), LARGEST_BATCH)
 
