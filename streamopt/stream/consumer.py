@@ -28,8 +28,8 @@ from streamopt.stream.status import Reporter, Status
 if TYPE_CHECKING:
     from distributed import Client
 
-# What the learner has done since the last step; or a fault of the source, which leaves it whole.
-Steps = Generator[list[Tally] | Exception, None, None]
+# Each step is what the learner has done since the one before.
+Steps = Generator[list[Tally], None, None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,9 +76,11 @@ def consume(
     """
     if merge_seconds is not None and client is None:
         raise SettingsError("--merge-seconds needs --workers or --scheduler")
-    paths: Any = [path and Path(path) for path in (checkpoint, output, rejects, predictions)]
+    folder, model, bad, scores = (
+        None if path is None else Path(path) for path in (checkpoint, output, rejects, predictions)
+    )
     merging = MERGE_SECONDS if merge_seconds is None else merge_seconds
-    plan = Plan(*paths[:4], id_column, checkpoint_rows, checkpoint_seconds, merging)  # type: ignore[call-arg]
+    plan = Plan(folder, model, bad, scores, id_column, checkpoint_rows, checkpoint_seconds, merging)
     start: Learner = pickle.loads(pickle.dumps(learner)) if learner is not None else Learner()
     reading = _reading(source, format, start, target, id_column)
     chosen = choose_source(source, reading, follow, drain, skip_lost)
@@ -123,7 +125,8 @@ def _check_source(source: Source, plan: Plan, client: Client | None) -> None:
     if client is not None and not source.is_divisible:
         raise SettingsError(f"workers cannot share {source.name}; they read files or a topic")
     read = {Path(path).resolve() for path in source.paths} if isinstance(source, FileSource) else ()
-    for path in plan.files:
+    saved = list(plan.checkpoint.glob("*.checkpoint")) if plan.checkpoint else []
+    for path in [*plan.files, *saved]:
         if path.resolve() in read:
             raise SettingsError(f"cannot write {path}: it is also read as a source")
 
@@ -139,14 +142,7 @@ def _steps(ledger: Ledger, client: Client | None, stop: threading.Event) -> Step
 def _batches(ledger: Ledger, stop: threading.Event) -> Steps:
     source, demand = ledger.source, Demand(ledger.plan.checkpoint_rows, stop)
     with closing(feed(source, ledger.cursor, demand)) as deliveries:
-        while True:
-            try:
-                delivery = next(deliveries)
-            except StopIteration:
-                return
-            except Exception as fault:
-                yield fault
-                return
+        for delivery in deliveries:
             tally = Tally(ledger.layout)
             try:
                 tally.learn(ledger.learner, delivery, source.reading)
@@ -159,13 +155,13 @@ def _batches(ledger: Ledger, stop: threading.Event) -> Steps:
 def _run(ledger: Ledger, steps: Steps, reporter: Reporter, stop: threading.Event) -> None:
     with closing(steps):
         for step in steps:
-            if isinstance(step, Exception):
-                if ledger.counts.read:
-                    ledger.save()
-                raise step
             for tally in step:
                 ledger.record(tally)
                 reporter.hear(tally)
+            if fault := next((tally.fault for tally in step if tally.fault), None):
+                if ledger.counts.read:
+                    ledger.save()
+                raise fault
             reporter.hear_trouble(next((tally.trouble for tally in step if tally.trouble), None))
             is_busy = any(tally.counts.read or any(tally.lag.values()) for tally in step)
             ledger.check_usable(is_quiet=not is_busy)

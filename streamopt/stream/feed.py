@@ -18,9 +18,12 @@ def feed(source: Source, cursor: Cursor, demand: Demand) -> Deliveries:
 
 def _counted(deliveries: Deliveries, demand: Demand) -> Deliveries:
     with closing(deliveries):
-        for delivery in deliveries:
-            demand.delivered += len(delivery.records or ())
-            yield delivery
+        try:
+            for delivery in deliveries:
+                demand.delivered += len(delivery.records or ())
+                yield delivery
+        except Exception as fault:
+            yield Delivery(fault=fault)
 
 
 def _read_ahead(deliveries: Deliveries, demand: Demand) -> Deliveries:

@@ -57,8 +57,10 @@ class Tally:
     # A few of the rejects, as messages.
     examples: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     lag: dict[str, int] = field(default_factory=dict)
     trouble: str | None = None
+    fault: Exception | None = None
 
     def learn(self, learner: Learner, delivery: Delivery, reading: Reading) -> None:
         if records := delivery.records:
@@ -68,7 +70,8 @@ class Tally:
             if rejects := sorted([*records.rejects, *refused], key=lambda each: each.position):
                 self._set_aside(rejects, records)
         self.counts += Counts(lost=delivery.lost)
-        self.moved, self.trouble = self.moved.moved(delivery.moved), delivery.trouble
+        self.moved = self.moved.moved(delivery.moved)
+        self.trouble, self.fault = delivery.trouble, delivery.fault
         self.lag.update(delivery.lag)
 
     def _learn_table(
@@ -99,13 +102,15 @@ class Tally:
     def _set_aside(self, rejects: list[Reject], records: Records) -> None:
         columns = records.places(np.array([reject.position for reject in rejects]))
         rows = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
+        lines = []
         for reject, row in zip(rejects, rows, strict=True):
             place = dict(zip(columns, row, strict=True))
             entry = {**place, "cause": reject.cause, **_whole(reject.raw)}
-            self.rejects.append(json.dumps(entry).encode() + b"\n")
+            lines.append(json.dumps(entry) + "\n")
             if len(self.examples) < _EXAMPLES:
                 where = ", ".join(f"{key} {value}" for key, value in place.items())
                 self.examples.append(f"{where.removeprefix('file ')}: {reject.cause}")
+        self.rejects.append("".join(lines).encode())
         self.counts += Counts(rejected=len(rejects))
 
 
@@ -153,4 +158,4 @@ def _decided(run: Run, has_chances: bool) -> tuple[Any, Any]:
     if len(run.classes) == 2:
         return as_classes(run.classes)[(scores > threshold).astype(int)], scores
     only = run.classes[0] if run.classes else None  # The score is for a class yet to come.
-    return [only if score < threshold else None for score in scores], 1 - scores
+    return [only if score < threshold else None for score in scores], scores * np.nan

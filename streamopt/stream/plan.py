@@ -38,6 +38,8 @@ class Plan:
             folder = path.resolve().parent
             if not (folder.is_dir() or (self.checkpoint and folder == self.checkpoint.resolve())):
                 raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
+            if path == Path("-"):
+                raise SettingsError("cannot write '-'; standard output is /dev/stdout")
             if path.is_dir():
                 raise SettingsError(f"cannot write {path}: it is a folder")
 

@@ -12,10 +12,9 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 
-from streamopt.errors import StreamoptError
 from streamopt.stream.feed import feed
 from streamopt.stream.lessons import Layout, Tally
 from streamopt.stream.sources.base import Cursor, Deliveries, Demand, Source
@@ -42,12 +41,11 @@ class Turn:
 
 @dataclass(frozen=True)
 class Report:
-    """`feed` names the open feed, and is None once the share has ended or met an `error`."""
+    """`feed` names the open feed, and is None once the share has ended."""
 
     learner: bytes | None
     tally: Tally
     feed: str | None
-    error: Exception | None = None
 
 
 def take_turn(turn: Turn, threads: bool) -> Report:
@@ -55,27 +53,17 @@ def take_turn(turn: Turn, threads: bool) -> Report:
     rows, index, readers = turn.demand
     demand = Demand(rows, index=index, readers=readers, threads=threads)
     deliveries = _reclaim(turn.feed) or feed(turn.source, turn.cursor, demand)
-    deadline, name, error = time.monotonic() + turn.seconds, None, None
-    try:
-        with _log_as_notes(tally):
-            while name is None:
-                try:
-                    delivery = next(deliveries)
-                except StopIteration:
-                    break
-                except (StreamoptError, OSError) as fault:
-                    error = fault
-                    break
-                tally.learn(learner, delivery, turn.source.reading)
-                is_over = time.monotonic() > deadline or (turn.is_first and tally.counts.read)
-                if is_over or _is_full(tally, rows):
-                    name = _keep(deliveries)
-    except BaseException:
-        deliveries.close()
-        raise
+    deadline, name = time.monotonic() + turn.seconds, None
+    with _warnings_into(tally), ExitStack() as unless_kept:
+        for delivery in unless_kept.enter_context(closing(deliveries)):
+            tally.learn(learner, delivery, turn.source.reading)
+            is_over = time.monotonic() > deadline or (turn.is_first and tally.counts.read)
+            if is_over or _is_full(tally, rows):
+                unless_kept.pop_all()
+                name = _keep(deliveries)
+                break
     has_changed = tally.counts.learned or tally.counts.unlabelled
-    tally = replace(tally, rejects=tally.rejects and [b"".join(tally.rejects)])
-    return Report(pickle.dumps(learner) if has_changed else None, tally, name, error)
+    return Report(pickle.dumps(learner) if has_changed else None, tally, name)
 
 
 def release(names: list[str]) -> None:
@@ -85,7 +73,7 @@ def release(names: list[str]) -> None:
 
 
 def _is_full(tally: Tally, rows: int) -> bool:
-    output = sum(map(len, tally.predictions)) + sum(map(len, tally.rejects))
+    output = sum(map(len, [*tally.predictions, *tally.rejects]))
     return tally.counts.read >= rows or output > _MOST_OUTPUT_BYTES
 
 
@@ -107,12 +95,12 @@ def _reclaim(name: str | None) -> Deliveries | None:
 
 
 @contextmanager
-def _log_as_notes(tally: Tally) -> Iterator[None]:
+def _warnings_into(tally: Tally) -> Iterator[None]:
     """What a source says on a worker has to reach the user."""
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            tally.notes.append(record.getMessage())
+            tally.warnings.append(record.getMessage())
 
     log, handler = logging.getLogger("streamopt.stream.sources"), Collector()
     log.addHandler(handler)

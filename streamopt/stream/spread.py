@@ -37,7 +37,7 @@ class Spread:
         self._feeds: dict[int, str | None] = {}
         self._readers = 0
 
-    def rounds(self) -> Generator[list[Tally] | Exception, None, None]:
+    def rounds(self) -> Generator[list[Tally], None, None]:
         """Yield each round's tallies once the ledger's learner holds what they describe."""
         try:
             while not self._stop.is_set():
@@ -47,12 +47,11 @@ class Spread:
                 self._feeds = {i: report.feed for i, report in reports.items() if report.feed}
                 self._merge([report.learner for report in reports.values() if report.learner])
                 yield [report.tally for report in reports.values()]
-                yield from (report.error for report in reports.values() if report.error)
                 if not self._feeds:
                     return
         except ClusterError as error:
             if not self._stop.is_set():  # Ctrl-C reaches a local cluster too.
-                yield error
+                yield [Tally(None, fault=error)]
         finally:
             with suppress(ClusterError):
                 self._release()
@@ -60,9 +59,8 @@ class Spread:
     @property
     def _is_unsettled(self) -> bool:
         """One worker reads the first rows, so that all agree on the loss and the column types."""
-        return not self._ledger.counts.learned + self._ledger.counts.unlabelled or (
-            self._ledger.learner.loss is None
-        )
+        counts, loss = self._ledger.counts, self._ledger.learner.loss
+        return loss is None or not (counts.learned or counts.unlabelled)
 
     def _share_out(self) -> None:
         roster = self._roster

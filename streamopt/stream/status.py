@@ -61,6 +61,8 @@ class Reporter:
     def hear(self, tally: Tally) -> None:
         self._lag.update(tally.lag)
         self._read += tally.counts.read
+        for warning in tally.warnings:
+            log.warning("%s", warning)
         for note in tally.notes:
             if note not in self._notes and len(self._notes) < _MOST_NOTES:
                 self._notes.add(note)

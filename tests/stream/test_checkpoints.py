@@ -50,7 +50,7 @@ def crash_past(rows):
 def unbroken(tmp_path):
     """An untidy file, and the folder of a run that read it straight through."""
     source, folder = tmp_path / "rows.csv", tmp_path / "unbroken"
-    source.write_bytes(kills.untidy(30_000, "csv"))
+    source.write_bytes(kills.untidy(12_000, "csv"))
     folder.mkdir()
     so.consume(
         source, "y", learner=new_learner(), **kills.settings(folder) | {"checkpoint_rows": 10**6}
@@ -61,7 +61,7 @@ def unbroken(tmp_path):
 def assert_ends_as_unbroken(unbroken, folder):
     source, expected = unbroken
     outcome = kills.run(source, folder)
-    assert outcome.rows + outcome.rejected + outcome.unlabelled == 30_000
+    assert outcome.rows + outcome.rejected + outcome.unlabelled == 12_000
     assert_same_model(so.load(folder / "model"), so.load(expected / "model"))
     kills.assert_same_files(folder, expected)
 

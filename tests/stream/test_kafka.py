@@ -72,7 +72,7 @@ def test_csv_messages_need_names(broker):
     assert_same_model(outcome.model, taught(ROWS))
     with pytest.raises(so.SettingsError, match="--names"):
         consume(url, format="csv")
-    with pytest.raises(so.InputError, match="not a JSON object"):
+    with pytest.raises(so.InputError, match=r"none of the first .*JSON"):
         consume(url)
 
 

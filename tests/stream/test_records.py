@@ -155,7 +155,7 @@ def test_a_wrong_target_is_named_with_the_near_match(tmp_path):
 
 
 def test_an_endless_stream_of_bad_records_stops_at_once(tmp_path):
-    with pytest.raises(so.InputError, match=r"none of the first .* not a JSON object"):
+    with pytest.raises(so.InputError, match=r"none of the first .*JSON"):
         consume(iter(lambda: "r1,0.5,2,k1,1" * 10, None), output="m")
     assert not (tmp_path / "m").exists()
 

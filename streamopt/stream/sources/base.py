@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # How long a source waits for records before it says that it has none.
 POLL_SECONDS = 0.02
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 8 << 20
 BATCH_MESSAGES = 20_000
 
 
@@ -69,13 +69,17 @@ class Records:
 
 @dataclass(frozen=True)
 class Delivery:
-    """What a source has to say: records if there are any, and how things stand after them."""
+    """What a source has to say: records if there are any, and how things stand after them.
+
+    `trouble` may pass. A `fault` ends the run, once all that came before it is saved.
+    """
 
     records: Records | None = None
     moved: Cursor = field(default_factory=Cursor)
     lag: Mapping[str, int] = field(default_factory=dict)
     lost: int = 0
     trouble: str | None = None
+    fault: Exception | None = None
 
 
 Deliveries = Generator[Delivery, None, None]

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from threading import Event
 from typing import IO
 
 from streamopt.data import open_bytes
@@ -21,17 +22,25 @@ from streamopt.stream.sources.text_file import TextFile
 
 log = logging.getLogger(__name__)
 
+_PACKED = (".gz", ".zst", ".bz2")
+
 
 class FollowedFiles(FileSource):
+    def begin(self, saved: Cursor | None, stop: Event) -> Cursor | None:
+        """Note each file at once, in case it is rotated before any of it is learned."""
+        start = {"mark": Bookmark().to_state(), "line": 0}
+        return saved or Cursor({path: start | _traits(os.stat(path)) for path in self.paths})
+
     def read(self, cursor: Cursor, demand: Demand) -> Deliveries:
         with ExitStack() as stack:
             followers = []
             for path in self.share(demand):
-                saved = cursor.parts.get(path, {})
+                saved = cursor.parts[path]
                 parser = self.reading.parser(saved.get("parser", cursor.parser), demand.threads)
                 follower = _Follower(Path(path), self.text_file(path, parser), self.skip_lost)
                 followers.append(stack.enter_context(closing(follower)))
                 follower.resume(saved)
+            caught_up = dict.fromkeys(self.share(demand), 0)
             while demand.is_open:
                 is_quiet = True
                 for follower in followers:
@@ -40,7 +49,7 @@ class FollowedFiles(FileSource):
                         yield delivery
                 if is_quiet:
                     time.sleep(POLL_SECONDS)
-                    yield Delivery()
+                    yield Delivery(lag=caught_up)
 
 
 class _Follower:
@@ -55,9 +64,7 @@ class _Follower:
         self._open.close()
 
     def resume(self, saved: State) -> None:
-        if not saved:
-            self._attach(self._path)
-        elif not self._find(saved["mark"], saved.get("inode")):
+        if not self._find(saved):
             self._lose("records that it had not read may have gone with it")
 
     def poll(self, limit: int) -> Delivery | None:
@@ -66,35 +73,53 @@ class _Follower:
             self._recover()
         delivery = file.next(limit, is_whole=self._is_superseded)
         if delivery is None and self._is_superseded:
-            if (sequel := self._sequel()) is not None:
-                self._attach(sequel, is_sequel=True)
-            return Delivery()
+            return Delivery() if self._move_on() else None
         if delivery is None and self._has_been_replaced():
             self._is_superseded = True  # Read once more: it may have grown since.
             return Delivery()
         return delivery
 
-    def _attach(self, path: Path, mark: State | None = None, is_sequel: bool = False) -> bool:
-        """Open `path`, at `mark` if one is given and the file has it."""
+    def _move_on(self) -> bool:
+        with suppress(FileNotFoundError), ExitStack() as attempt:
+            if (sequel := self._sequel()) is None:
+                return False
+            raw = attempt.enter_context(open(sequel, "rb"))
+            # Names shift during a rotation, so look again now that the file is held.
+            if self._sequel() == sequel and os.path.samestat(os.fstat(raw.fileno()), sequel.stat()):
+                attempt.pop_all()
+                return self._attach(raw)
+        return False
+
+    def _attach(self, raw: IO[bytes], mark: State | None = None) -> bool:
+        """Take over `raw`: from `mark` if it has that, or with no mark as the file that is next."""
         with ExitStack() as attempt:
-            raw = attempt.enter_context(open(path, "rb"))
-            stream = attempt.enter_context(open_bytes(raw, name=str(path)))
+            attempt.enter_context(raw)
+            stream = attempt.enter_context(open_bytes(raw, name=raw.name))
             if (found := Bookmark() if mark is None else Bookmark.find(stream, mark)) is None:
                 return False
             self._open.close()
             self._open, self._is_superseded = attempt.pop_all(), False
-        self._raw: IO[bytes] = raw
-        self._known = os.fstat(raw.fileno())
-        self._file.attach(stream, found, is_sequel)
-        self._file.extras = {"inode": self._known.st_ino}
+        self._raw = raw
+        self._file.attach(stream, found, is_sequel=mark is None)
+        self._look()
         return True
 
-    def _find(self, mark: State, inode: int | None) -> bool:
-        """Go on in whichever file of the family holds the mark. A header alone proves little."""
-        family = dict(_family(self._path))
-        for path in sorted(family, key=lambda p: (family[p].st_ino != inode, p != self._path)):
+    def _look(self) -> None:
+        self._known = os.fstat(self._raw.fileno())
+        self._file.extras = _traits(self._known)
+
+    def _find(self, position: State) -> bool:
+        """Go on in whichever file of the family holds the position."""
+        if position["line"] > 1:
+            family, inode = dict(_family(self._path)), position["inode"]
+            paths = sorted(family, key=lambda p: (family[p].st_ino != inode, p != self._path))
+        else:  # Every file has the header, so take the first that was written since.
+            rotated = _rotations(self._path).items()
+            paths = [p for p, status in rotated if status.st_mtime_ns > position["modified"]]
+            paths.append(self._path)
+        for path in paths:
             with suppress(OSError, InputError):
-                if self._attach(path, mark):
+                if self._attach(path.open("rb"), position["mark"]):
                     return True
         return False
 
@@ -104,25 +129,25 @@ class _Follower:
             return False
         if os.pread(descriptor, len(mark.tail), mark.offset - len(mark.tail)) != mark.tail:
             return True
-        self._known = os.fstat(descriptor)
+        self._look()
         return False
 
     def _recover(self) -> None:
         file = self._file
-        if file.mark.offset and self._find(file.mark.to_state(), None):
+        if self._find(file.position()):
             return
         if (unread := self._known.st_size - file.mark.offset) > 0:
             self._lose(f"at least {unread:,} bytes of it were never read")
         else:
             log.warning("%s was truncated; reading it from its start", self._path)
-            self._attach(self._path, is_sequel=True)
+            self._attach(self._path.open("rb"))
 
     def _lose(self, extent: str) -> None:
         fault = f"{self._path} is no longer the file that was being read, and {extent}"
         if not self._skip_lost:
             raise InputError(f"{fault}; --skip-lost goes on from the start of the new one")
         log.warning("%s", fault)
-        self._attach(self._path, is_sequel=True)
+        self._attach(self._path.open("rb"))
 
     def _has_been_replaced(self) -> bool:
         """An empty new file is no proof: the writer may still have the old one open."""
@@ -155,11 +180,18 @@ class _Follower:
         return False
 
 
+def _traits(status: os.stat_result) -> State:
+    return {"inode": status.st_ino, "modified": status.st_mtime_ns}
+
+
 def _family(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """The files beside `path` whose names start as its does."""
+    """The files beside `path` whose names start as its does, bar any still being compressed."""
     for other in path.parent.iterdir():
+        if not other.name.startswith(path.stem):
+            continue
         with suppress(FileNotFoundError):
-            if other.name.startswith(path.stem) and other.is_file():
+            is_unfinished = other.suffix in _PACKED and other.with_suffix("").exists()
+            if other.is_file() and not is_unfinished:
                 yield other, other.stat()
 
 

@@ -22,7 +22,8 @@ class Lines:
 
     def take(self, limit: int, final: bool) -> tuple[bytes, Records] | None:
         """The bytes of up to `limit` whole records and what they hold, if any are ready."""
-        if not self.waiting or not (end := self.parser.frame(self.waiting, final, limit)):
+        most = limit if limit < len(self.waiting) else None  # None spares a count of the lines.
+        if not self.waiting or not (end := self.parser.frame(self.waiting, final, most)):
             return None
         data, self.waiting = self.waiting[:end], self.waiting[end:]
         first_line = self.parser.line + 1

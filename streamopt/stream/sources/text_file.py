@@ -55,8 +55,10 @@ class TextFile:
 
     def cursor(self) -> Cursor:
         state = self._lines.parser.to_state()
-        position = {"mark": self.mark.to_state(), "parser": state, **self.extras}
-        return Cursor({self.part: position}, state)
+        return Cursor({self.part: self.position() | {"parser": state}}, state)
+
+    def position(self) -> State:
+        return {"mark": self.mark.to_state(), "line": self._lines.parser.line, **self.extras}
 
     def _fill(self, size: int) -> None:
         data = self.stream.read(size)
