@@ -8,9 +8,9 @@ from streamopt.data.columns import Columns
 from streamopt.data.encoder import Encoder
 from streamopt.data.frames import as_table
 from streamopt.data.labels import MAX_CLASSES, Label, Labels, sorted_classes
-from streamopt.data.output import TableWriter, neutralised, table_bytes, terminal_safe
+from streamopt.data.output import TableWriter, table_bytes, terminal_safe
 from streamopt.data.readers.files import Files, as_files
-from streamopt.data.readers.formats import FORMATS, SAMPLE_BYTES, Format, format_of
+from streamopt.data.readers.formats import SAMPLE_BYTES, Format, format_of
 from streamopt.data.readers.pieces import Piece
 from streamopt.data.readers.sources import open_bytes
 from streamopt.data.remarks import describe, id_like
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from streamopt.data.readers.parser import Parser
 
 __all__ = [
-    "FORMATS",
     "MAX_CLASSES",
     "SAMPLE_BYTES",
     "Block",
@@ -46,7 +45,6 @@ __all__ = [
     "format_of",
     "id_like",
     "merge_surveys",
-    "neutralised",
     "open_bytes",
     "raise_if_non_finite",
     "sorted_classes",

@@ -64,6 +64,12 @@ def contains(array: Any, byte: bytes) -> bool:
     return bool((used_bytes(array) == ord(byte)).any())
 
 
+def matches(array: Any, pattern: str) -> NDArray[np.bool_]:
+    import pyarrow.compute as pc
+
+    return numbers(pc.match_substring_regex(array, pattern).cast(pa.uint8())) > 0
+
+
 def with_nulls(array: Any, spellings: Iterable[str]) -> Any:
     """Trimmed text in which the given spellings are null."""
     import pyarrow.compute as pc

@@ -39,6 +39,7 @@ _CLOCK = (
 _PART, _GAP = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?", r"(?:[-/.,] ?| )"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _MOMENT = re.compile(rf"{_WEEKDAY}{_PART}{_GAP}{_PART}{_GAP}{_PART}(?:(?:t|,? |, ){_CLOCK})?")
+_MONTH = re.compile(r"((?:19|20)\d\d-\d\d)|[a-z]{3,9}[ -](?:19|20)\d\d")
 _TIME = re.compile(_CLOCK)
 
 
@@ -85,6 +86,8 @@ def seconds_of(value: Any, order: DateOrder | None = None) -> float:
 def readings(text: str) -> dict[DateOrder, float]:
     """The moment that `text` spells under each order of day, month and year that can read it."""
     text = text[:80].lower()
+    if month := _MONTH.fullmatch(text):
+        text = f"{text}-01" if month[1] else f"1 {text}"
     parts = _MOMENT.fullmatch(text) or _TIME.fullmatch(text)
     clock = _clock(parts) if parts else None
     if parts is None or clock is None:

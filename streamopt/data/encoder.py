@@ -189,7 +189,7 @@ class Encoder:
             raise InputError("the model was fitted to an array, so it cannot match records by name")
         record, before = coder.regular(record), (self.layout, self._late_keys)
         try:
-            if grow:
+            if grow and (not self.layout.is_open or self.layout.columns.forced):
                 self._admit(record, hints or {})
             return self.layout.coder.encode(record)
         except InputError:

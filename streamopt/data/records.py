@@ -84,7 +84,7 @@ class RecordCoder:
     def __init__(self, kinds: Mapping[str, Kind], columns: Columns, is_open: bool) -> None:
         self.known = frozenset([*kinds, *columns.unused])
         self._is_open = is_open
-        self._spellings = [*columns.named, *([] if is_open else kinds)]
+        self._spellings = [*columns.drop, *columns.forced] if is_open else [*columns.named, *kinds]
         self._dense = [
             (name, kind, kind in dates.CYCLES) for name, kind in kinds.items() if is_dense(kind)
         ]
@@ -96,7 +96,8 @@ class RecordCoder:
 
     def regular(self, record: Record) -> dict[str, Any]:
         """A record with unknown keys, flattened and spelled like the known ones."""
-        return respelled(flattened(record), self._spellings)
+        flat = flattened(record)
+        return respelled(flat, self._spellings) if self._spellings else flat
 
     def encode(self, record: Record) -> tuple[list[float], list[str], list[float]]:
         dense: list[float] = []
@@ -124,11 +125,14 @@ class RecordCoder:
     def _add_unknown(self, record: Record, names: list[str], weights: list[float]) -> None:
         for name in sorted(record.keys() - self.known):
             value = record[name]
-            if isinstance(value, str) or (value != 1 and dates.kind_of(value)):
+            if type(value) in (int, float) and 0 < abs(value) < _EXACT:
+                names.append(name)
+                weights.append(float(value))
+            elif isinstance(value, str) or dates.kind_of(value):
                 if (level := cells.level_of(value)) is not None:
                     names.append(level_prefix(name) + level)
                     weights.append(1.0)
-            elif (number := 1.0 if value == 1 else _number(name, "count", value)) and name:
+            elif number := _number(name, "count", value):
                 names.append(name)
                 weights.append(number)
 

@@ -21,6 +21,9 @@ def to_arrow(column: Any) -> Any:
         items = column.tolist()
         if set(map(type, items)) == {str}:
             return arrow.texts(items)
+    kind = str(getattr(getattr(column, "cat", None), "categories", column).dtype)
+    if kind.startswith(("period", "interval")):  # Arrow would hide how these are written.
+        column = column.map(str, na_action="ignore")
     if hasattr(column, "sparse"):
         column = column.sparse.to_dense()
     try:

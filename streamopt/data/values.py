@@ -26,6 +26,7 @@ Faults = dict[int, str]
 
 SAMPLE_ROWS = 10_000
 _MANY = 20  # More distinct values than a column of codes usually has.
+_PLAIN = r"^-?[0-9]{1,99}(\.[0-9]+)?$"
 _CODE = re.compile(r"0[0-9]+|[0-9]{16,}")  # As a number it would lose digits.
 
 
@@ -197,10 +198,8 @@ def convert(values: Values, reading: Reading) -> tuple[NDArray[Any], Faults]:
     """A dense column as numbers (seconds for dates), with NaN where missing or faulty."""
     if not isinstance(values, np.ndarray):
         numbers = _cast(values, reading)
-        if numbers is None or np.isinf(numbers).any():
-            found, places = distinct(values)
-            return convert_each(found, reading.converter(), places)
-        return numbers, {}
+        is_done = numbers is not None and not np.isinf(numbers).any()
+        return (numbers, {}) if is_done else _convert_slowly(values, reading)
     rows = np.flatnonzero(np.isinf(values))
     if not len(rows):
         return values, {}
@@ -208,7 +207,21 @@ def convert(values: Values, reading: Reading) -> tuple[NDArray[Any], Faults]:
     return np.where(np.isinf(values), np.nan, values), faults
 
 
-def convert_each(
+def _convert_slowly(values: Values, reading: Reading) -> tuple[Floats, Faults]:
+    """Convert in Python only the values that are not plain numbers."""
+    from streamopt.data import arrow
+
+    numbers = np.full(len(values), np.nan)
+    if reading == Reading("number"):
+        plain = np.flatnonzero(arrow.matches(values, _PLAIN))
+        numbers[plain] = _cast(arrow.take(values, plain), reading)
+    others = np.flatnonzero(np.isnan(numbers))
+    found, places = distinct(arrow.take(values, others))
+    numbers[others], faults = _convert_each(found, reading.converter(), places)
+    return numbers, {int(others[row]): fault for row, fault in faults.items()}
+
+
+def _convert_each(
     found: list[Any], converter: Callable[[Any], float], places: NDArray[np.integer[Any]]
 ) -> tuple[Floats, Faults]:
     """Convert the values `found`, of which each row holds the one at its place."""

@@ -295,6 +295,7 @@ NUMBERS = "id,x,y\n" + "".join(f"{n + 100},{n}.5,{n % 2}\n" for n in range(12_00
         ("a;y\n1.234;0\n2.500;1\n", r"'1\.234' is ambiguous.*--decimal"),
         ('a,y\n"1,234",0\n"2,500",1\n', "'1,234' is ambiguous.*--decimal"),
         ("a,yy\n1,0\n", r"no column 'y'; did you mean 'yy'\?"),
+        ("a,b,label\n1,y,0\n2,n,1\n3,y,1\n", "no column 'y'"),
         ("a,a,y\n1,2,0\n", "two columns named 'a'"),
         ("a,y\n", "no rows"),
         ("", "no rows"),
@@ -360,3 +361,9 @@ def test_a_model_reads_only_its_own_columns(write):
     ]
     with pytest.raises(InputError, match="no column 'a'"):
         list(Files(write('{"q": 1}\n', "other.jsonl")).tables(Columns(), schema))
+
+
+def test_months_are_dates(write):
+    expected = from_files(write("m,y\n2024-01-01,0\n2024-03-01,1\n"))[1]
+    for first, second in (("2024-01", "2024-03"), ("Jan 2024", "March 2024")):
+        assert from_files(write(f"m,y\n{first},0\n{second},1\n"))[1] == expected

@@ -177,3 +177,15 @@ def test_an_open_pipe_gives_what_has_arrived(encoding):
         pipe.write("é\n".encode(encoding))
         with open(reading, "rb") as source:
             assert open_bytes(source, encoding).read1(1000) == "é\n".encode()
+
+
+@pytest.mark.parametrize(
+    "odd", ["{", '{"n": "x"}', '{"n": "7"}', '{"n": 1, "new": 2}', '{"n": NaN}', "null"]
+)
+def test_one_odd_record_among_many(odd):
+    lines = [
+        json.dumps({"n": n / 2, "c": f"c{n % 3}", "y": n % 2}).encode() + b"\n" for n in range(600)
+    ]
+    lines[300] = odd.encode() + b"\n"
+    data = b"".join(lines)
+    assert parsed([data], head=lines[0]) == parsed(cut(data, 2000), head=lines[0])

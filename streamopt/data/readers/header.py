@@ -66,10 +66,15 @@ def _header_place(rows: list[Row], format: Format, wanted: set[str]) -> tuple[in
     if format.header is False:
         return None, True
     width = _usual_width(rows)
-    named = [at for at, row in enumerate(rows) if _names_any(row, wanted)]
-    if named:  # A title may name the target too.
-        return next((at for at in named if _is_full(rows[at], width)), named[0]), True
     at = next((at for at, row in enumerate(rows) if _is_full(row, width)), 0)
+    named = [
+        place
+        for place, row in enumerate(rows)
+        # Further down, a wanted name may be just a value.
+        if _names_any(row, wanted) and (place <= at or not _is_data(rows[place : place + 2]))
+    ]
+    if named:  # A title may name the target too.
+        return next((place for place in named if _is_full(rows[place], width)), named[0]), True
     if format.header:
         return at, bool(format.names)
     if format.names or any(map(_UNNAMED.fullmatch, wanted)):
@@ -123,7 +128,7 @@ def _is_full(row: Row, width: int) -> bool:
 
 def _is_data(rows: list[Row]) -> bool:
     """Whether the first of two rows has numbers, and just where the second has them."""
-    pairs = zip(rows[0], rows[-1], strict=False)
+    pairs = zip(rows[0], rows[-1] if any(rows[-1]) else rows[0], strict=False)
     present = [pair for pair in pairs if not any(map(cells.is_missing, pair))]
     numbers = [(bool(cells.readings(a)), bool(cells.readings(b))) for a, b in present]
     return any(a for a, _ in numbers) and all(a == b for a, b in numbers)

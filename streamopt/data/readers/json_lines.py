@@ -29,6 +29,7 @@ Flat = dict[str, Any]
 _TYPES = {"null": pa.null(), "number": pa.float64(), "bool": pa.bool_(), "text": arrow.TEXT}
 _SHAPES = {type(None): "null", int: "number", float: "number", bool: "bool", str: "text"}
 _SHAPE_ROWS = 200
+_GROUP = 128
 # Keys past this many more than a record holds are open-ended, and have no settled kind.
 _SPARE_KEYS = 1024
 # A few records may lack the target because they are only to be scored.
@@ -56,19 +57,15 @@ class JsonReader:
 
     def read_lines(self, data: bytes, rows: int) -> Table | None:
         """Read lines of the known shape, or give None if some need a closer look."""
-        view = np.frombuffer(data, np.uint8)
-        firsts = np.append(view[1:][view[:-1] == ord("\n")], view[0])
-        if not self.shape or (firsts != ord("{")).any():
+        if (parsed := self._parse(data)) is None:
             return None
-        schema = pa.schema(list(_arrow_type(self.shape)))
-        reading = arrow_json.ReadOptions(use_threads=self._threads, block_size=1 << 19)
-        parsing = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
         try:
-            parsed = arrow_json.read_json(pa.BufferReader(data), reading, parsing)
             leaves = [
-                leaf for key in schema.names for leaf in arrow_leaves(key, parsed[key], False)
+                leaf
+                for key in parsed.column_names
+                for leaf in arrow_leaves(key, parsed[key], False)
             ]
-        except (pa.ArrowException, InputError):
+        except InputError:
             return None
         names = self.typist.respell([name for name, _ in leaves])
         columns = {name: column for name, (_, (column, _)) in zip(names, leaves, strict=True)}
@@ -81,6 +78,20 @@ class JsonReader:
         absent = {name: np.full(rows, np.nan) for name in self.typist.beside}
         table = self.typist.flawless(absent | columns, rows, declared_text=True)
         return table and replace(table, ragged=True)
+
+    def _parse(self, data: bytes) -> Any:
+        """Arrow's table of lines that are all objects of the known shape, or None."""
+        view = np.frombuffer(data, np.uint8)
+        firsts = np.append(view[1:][view[:-1] == ord("\n")], view[:1])
+        if not self.shape or (firsts != ord("{")).any():
+            return None
+        schema = pa.schema(list(_arrow_type(self.shape)))
+        reading = arrow_json.ReadOptions(use_threads=self._threads, block_size=1 << 19)
+        parsing = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
+        try:
+            return arrow_json.read_json(pa.BufferReader(data), reading, parsing)
+        except pa.ArrowException:
+            return None
 
     def _is_exact(self, name: str, column: Values) -> bool:
         """Whether Arrow's values are what reading one record at a time would give."""
@@ -95,6 +106,29 @@ class JsonReader:
         return is_whole and kind not in dates.CYCLES
 
     def read_records(self, records: list[bytes], places: list[int]) -> tuple[Table, Faults]:
+        return self._sifted(records, places) or self._one_by_one(records, places)
+
+    def _sifted(self, records: list[bytes], places: list[int]) -> tuple[Table, Faults] | None:
+        """Find a few bad records group by group, so that Arrow can still read all the others."""
+        if not self.shape or len(records) < 4 * _GROUP or any(b"\n" in r for r in records):
+            return None
+        groups = [
+            range(at, min(at + _GROUP, len(records))) for at in range(0, len(records), _GROUP)
+        ]
+        suspects = [
+            at
+            for group in groups
+            if self._parse(b"\n".join(records[group.start : group.stop])) is None
+            for at in group
+        ]
+        if len(suspects) > len(records) / 2:
+            return None
+        faults = self._one_by_one([records[at] for at in suspects], suspects)[1]
+        good = [record for at, record in enumerate(records) if at not in faults]
+        table = self.read_lines(b"\n".join(good), len(good))
+        return None if table is None else placed((table, {}), places, faults)
+
+    def _one_by_one(self, records: list[bytes], places: list[int]) -> tuple[Table, Faults]:
         typist, (flat, unread) = self.typist, self._load(records)
         self._settle(flat)
         columns = {name: _as_text([record.get(name) for record in flat]) for name in typist.beside}
@@ -134,7 +168,8 @@ class JsonReader:
                 ):
                     examples.append(loaded)
                     seen.update(record)
-        self._reshape(examples, sum(map(len, flat)) / max(1, len(flat)))
+        if flat:
+            self._reshape(examples, sum(map(len, flat)) / len(flat))
         return flat, faults
 
     def _reshape(self, examples: list[Any], usual_keys: float) -> None:
