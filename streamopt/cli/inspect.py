@@ -52,5 +52,9 @@ def _as_object(model: "Model", table: dict[str, Any], level: float) -> dict[str,
         for name, label, value in zip(names, classes.tolist(), values, strict=True):
             by_name.setdefault(name, {})[label] = value
     settings = {"loss": model.loss.name, "classes": model.classes, "l1": model.l1, "l2": model.l2}
-    found = {"intercept": found["coef"].pop("(intercept)"), **found, **settings}
+    found["coef"].pop("(intercept)", None)
+    intercept: Any = model.intercept
+    if model.classes is not None and len(model.classes) > 2:
+        intercept = dict(zip(model.classes.tolist(), intercept, strict=True))
+    found = {"intercept": intercept, **found, **settings}
     return found if model.standard_errors is None else found | {"level": level}

@@ -34,11 +34,14 @@ def advise(
         timings = {name: arrival.timing for name, arrival in scale.sizes[-1].arrivals.items()}
     else:
         timings = {n: curve.close for n, curve in convergence.curves.items()} if convergence else {}
+    if by_loss and drift:  # Being quick does not make up for predicting worse.
+        leaders = drift.verdict.leaders
+        timings = {n: t for n, t in timings.items() if regimes[n] == "batch" or n in leaders}
     if (advice := _by_speed(regimes, timings)) is None:
         return by_loss or Advice(
             None, "No verdict: too few contenders got there within the budget."
         )
-    remarks = ["In time order, batch and streaming predict within noise of each other."] * bool(
+    remarks = ["In time order, the best batch and streaming losses are within noise."] * bool(
         by_loss
     )
     if convergence and (exact := convergence.exact.winner) and advice.choice != regimes[exact]:

@@ -68,7 +68,7 @@ def test_options_mean_what_the_keywords_mean(run, write, target, options, keywor
     expected = so.fit(data, target, **keywords, client=False)
     assert so.load("m").coef == pytest.approx(expected.coef, rel=1e-4, abs=1e-6)
     assert run.json("inspect m")["loss"] == expected.loss.name
-    assert "(intercept)" in run("inspect m").stdout
+    assert "coef" in run("inspect m").stdout
 
 
 def test_class_weights_match_numeric_classes(run, write):
@@ -191,6 +191,8 @@ def test_inspect_gives_each_class_its_coefficients(run, write):
     assert found["coef"]["b"] == dict(zip(["lo", "mid", "top"], model.coef[:, 1], strict=True))
     assert np.array_equal(list(found["intercept"].values()), model.intercept)
     assert "needs standard errors" in run.error("inspect m --level 0.9")
+    run(f"{FIT} --target grade --network 2 --max-iterations 2")
+    assert list(run.json("inspect m --top 1")["intercept"]) == ["lo", "mid", "top"]
 
 
 def test_text_from_files_never_reaches_the_terminal_raw(run):

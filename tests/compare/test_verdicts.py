@@ -10,7 +10,7 @@ from streamopt.compare.advice import advise
 from streamopt.compare.contenders import Task
 from streamopt.compare.trials import Outcome, Point, Timing, Trial
 
-REGIMES = {"exact": "batch", "refit": "batch", "sgd": "online"}
+REGIMES = {"exact": "batch", "refit": "batch", "sgd": "online", "hybrid": "hybrid"}
 
 
 def timing(seconds, spread=1.0):
@@ -74,6 +74,12 @@ def test_loss_over_time_outranks_speed_only_beyond_noise():
     assert blurred.verdict.leaders == ("sgd", "refit")
     advice = advise(REGIMES, None, quick_batch, blurred)
     assert (advice.choice, "within noise" in advice.text) == ("batch", True)
+
+
+def test_a_quick_learner_that_predicts_worse_does_not_win():
+    shared = np.random.default_rng(0).uniform(0.2, 0.8, 100)
+    losses = stream(refit=shared, hybrid=shared, sgd=shared + 0.1)
+    assert advise(REGIMES, None, race(exact=[5], hybrid=[20], sgd=[1]), losses).choice == "batch"
 
 
 @pytest.mark.parametrize(
