@@ -1,14 +1,17 @@
 """An update rule, its classes and its monitor, kept in step."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streamopt.data import Block, Floats
+from streamopt.data import Block, Floats, Label
 from streamopt.errors import StreamoptError
 from streamopt.model import Hypothesis, Model, Network, Polynomial
 from streamopt.model.container import State
+from streamopt.online.batches import Batch, Run
 from streamopt.online.monitor import LEFT_OUT, ROWS, Monitor
 from streamopt.online.optimizers import Adam, Optimizer
 from streamopt.online.rows import Flags, Places, Rows, slices
@@ -78,6 +81,10 @@ class Engine:
         return int(self.monitor.values[LEFT_OUT])
 
     @property
+    def labels(self) -> list[Label] | None:
+        return self.classes.labels if self.objective.loss.classifies else None
+
+    @property
     def outputs(self) -> int:
         return count if (count := len(self.classes.seen)) > 2 else 1
 
@@ -103,21 +110,43 @@ class Engine:
                     self.rule.flip()
                     self.monitor.reorder_classes([1, 0])
 
-    def learn(self, block: Block) -> Floats:
-        """Each row's prediction, made before the row is learned. Targets are class numbers."""
+    def learn(self, batch: Batch) -> list[Run]:
+        """Each row's prediction, made before it is learned. A bad target stops it up front."""
+        labels, loss, runs, first = batch.labels, self.objective.loss, [], 0
+        changes = dict(self.classes.runs(labels, loss)) if loss.classifies else {}
+        if not loss.classifies:
+            loss.check_targets(np.fmin.reduce(labels.numbers(None), keepdims=True, initial=np.inf))
+        for block in batch.blocks:
+            cuts = [row - first for row in changes if first < row < first + block.rows]
+            for start, stop in itertools.pairwise([0, *cuts, block.rows]):
+                self.set_classes(changes.get(first + start, self.classes))
+                part = block.take(slice(start, stop)) if cuts else block
+                target = labels.take(slice(first + start, first + stop)).numbers(self.labels)
+                runs.append(Run(self._learn_block(replace(part, target=target)), self.labels))
+            first += block.rows
+        return runs
+
+    def _learn_block(self, block: Block) -> Floats:
         dense = block.dense.shape[1]
         self.rule.widen(dense, block.width - dense)
         kernel, arguments = self.rule.call()
         scores, learned = np.empty((block.rows, self.outputs)), np.empty(block.rows, bool)
         for part, rows in slices(block):
             done = kernel(rows, scores[part], learned[part], *arguments)
-            self.finish(rows, scores[part], learned[part], done)
+            self.monitor.watch(rows, scores[part][:done], learned[part], self._drift_signal)
+            if done < len(rows.dense):
+                raise self.divergence()
         return scores[:, 0] if self.outputs == 1 else scores
 
-    def finish(self, rows: Rows, scores: Floats, learned: Flags, done: int) -> None:
-        self.monitor.watch(rows, scores[:done], learned)
-        if done < len(scores):
-            raise divergence(self.optimizer, f"row {self.rows + 1:,}")
+    @property
+    def _drift_signal(self) -> Floats | None:
+        return getattr(self.rule, "drift_signal", None)
+
+    def watcher(self, rows: Rows, scores: Floats, learned: Flags) -> Callable[[], int]:
+        return self.monitor.watcher(rows, scores, learned, self._drift_signal)
+
+    def divergence(self) -> DivergenceError:
+        return divergence(self.optimizer, f"row {self.rows + 1:,}")
 
     def merge(
         self, parts: Sequence[tuple["Engine", Places, Places]], since: "Engine | None"

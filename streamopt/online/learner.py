@@ -1,10 +1,9 @@
 """Learning from rows as they go by."""
 
-import itertools
 import math
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,44 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamopt.data import (
-    Block,
     Columns,
     Encoder,
     Floats,
     Label,
     Labels,
-    Table,
-    as_table,
-    raise_if_non_finite,
     sorted_classes,
 )
 from streamopt.errors import InputError, SettingsError
-from streamopt.model import Hypothesis, Linear, Loss, Model, as_classes, container, get_loss
+from streamopt.model import Hypothesis, Loss, Model, as_classes, container, get_loss
+from streamopt.online.batches import Batch, Run, checked_table, encoded
 from streamopt.online.engine import Engine, rule_for
 from streamopt.online.monitor import Progress
 from streamopt.online.optimizers import Optimizer, get_optimizer
 from streamopt.online.rule import Objective
 from streamopt.online.settings import Settings, inherited
-from streamopt.online.single import Coded, SingleRow
-from streamopt.online.targets import Classes, pick_loss, widened
-
-Record = Mapping[Any, Any]
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Encoded rows that are ready to be learned."""
-
-    blocks: Sequence[Block]
-    labels: Labels
-
-
-@dataclass(frozen=True)
-class Run:
-    """The predictions for consecutive rows, and the classes that were known for them."""
-
-    predictions: Floats
-    classes: list[Label] | None
+from streamopt.online.single import SingleRow
+from streamopt.online.targets import Classes, pick_loss, refusals
 
 
 class Learner:
@@ -78,15 +56,7 @@ class Learner:
         given = {"loss": loss and get_loss(loss), "l1": l1, "l2": l2, "intercept": intercept}
         given |= {"columns": columns, "hypothesis": hypothesis}
         asked: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        usual = {
-            "loss": None,
-            "l1": 0.0,
-            "l2": 0.0,
-            "intercept": True,
-            "columns": Columns(),
-            "hypothesis": Linear(),
-        }
-        chosen = usual | asked if init is None else inherited(init, asked)
+        chosen = asked if init is None else inherited(init, asked)
         settings = Settings(optimizer=get_optimizer(optimizer), **chosen)
         self._start(settings, Encoder(settings.columns, init and init.schema))
         if init is not None:
@@ -97,6 +67,7 @@ class Learner:
     def _start(self, settings: Settings, encoder: Encoder) -> None:
         self._settings, self._encoder, self._encoding = settings, encoder, threading.Lock()
         self._engine = settings.loss and self._new_engine(settings.loss)
+        self._left_out_early = 0  # while no target had picked the loss
         self._single: SingleRow | None = None
         self._model: Model | None = None
 
@@ -135,11 +106,11 @@ class Learner:
     @property
     def rows_left_out(self) -> int:
         """Rows that were only scored: they had no target, or numbers too large to learn from."""
-        return self._engine.rows_left_out if self._engine else 0
+        return self._left_out_early + (self._engine.rows_left_out if self._engine else 0)
 
     @property
     def classes(self) -> list[Label] | None:
-        return self._ready.classes.labels if self.loss and self.loss.classifies else None
+        return self._engine.labels if self._engine else None
 
     @property
     def progress(self) -> Progress:
@@ -160,132 +131,77 @@ class Learner:
 
     def encode(self, X: Any, y: Any = None, weights: Any = None, offset: Any = None) -> Batch:
         """The first half of `learn`, which one thread may run while another learns."""
-        given, columns = (
-            {"target": y, "weights": weights, "offset": offset},
-            self._encoder.layout.columns,
-        )
-        roles = columns.roles | {role: part for role, part in given.items() if part is not None}
-        if isinstance(X, Table):  # A reader has set its own columns apart already.
-            roles = {role: part for role, part in given.items() if part is not None}
-        table = as_table(
-            X,
-            roles.get("target"),
-            weights=roles.get("weights"),
-            offset=roles.get("offset"),
-            columns=columns,
-        )
-        if table.labels is None:
-            raise InputError("learn needs targets: pass y, or use learn_stream for (x, y) pairs")
-        if (bare := table.bare) is not None:
-            with np.errstate(all="ignore"):
-                total = bare.dense.sum() + (0 if bare.sparse is None else bare.sparse.data.sum())
-            if not np.isfinite(total):
-                raise_if_non_finite(bare)
+        parts = {"target": y, "weights": weights, "offset": offset}
+        given = {role: part for role, part in parts.items() if part is not None}
+        table = checked_table(X, given, self._encoder.layout.columns)
         with self._encoding:
-            blocks = self._encoder.encode(replace(table, labels=None))
-            names: Any = {role: name for role, name in roles.items() if isinstance(name, str)}
-            if (
-                names.keys() - columns.roles.keys()
-            ):  # The model finds them by name, as a batch fit's does.
-                self._encoder.layout = replace(
-                    self._encoder.layout, columns=replace(columns, **names)
-                )
-        return Batch(blocks, table.labels)
+            return encoded(table, given, self._encoder)
 
     def refusals(self, labels: Labels) -> dict[int, str]:
         """The rows whose targets would make `learn_batch` raise an error now, and why."""
-        if (loss := self.loss or pick_loss(labels)) is None:
-            return {}
-        if loss.classifies:
-            return (self._engine.classes if self._engine else Classes()).refusals(labels, loss)
-        is_bad = (
-            labels.values == labels.values if labels.is_text else labels.values < loss.lowest_target
-        )
-        need = "a number" if labels.is_text else f"at least {loss.lowest_target:g}"
-        return dict.fromkeys(
-            np.flatnonzero(is_bad).tolist(), f"the {loss.name} loss needs a target of {need}"
-        )
+        if self._engine is not None:
+            return refusals(labels, self._engine.objective.loss, self._engine.classes)
+        loss = pick_loss(labels)
+        return {} if loss is None else refusals(labels, loss, Classes())
 
     def learn_batch(self, batch: Batch) -> Floats:
         """The second half of `learn`."""
         runs, final = self.learn_runs(batch), self.classes
-        parts = [
-            run.predictions
-            if run.classes == final
-            else widened(
-                run.predictions, run.classes or [], final or [], self._ready.objective.loss
-            )
-            for run in runs
-        ]
-        if not parts:
+        is_chance = self.loss is not None and self.loss.link == "logit"
+        if not (parts := [run.recast(final, is_chance) for run in runs]):
             return np.empty((0, len(final)) if final and len(final) > 2 else 0)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def learn_runs(self, batch: Batch) -> list[Run]:
         """Like `learn_batch`, but no prediction is recast for a class that came after its row."""
-        labels, self._model, self._single = batch.labels, None, None
+        self._model = self._single = None
         if self._engine is None:
-            if (picked := pick_loss(labels)) is None:
-                return [Run(np.full(len(labels.values), np.nan), None)]
+            if (picked := pick_loss(batch.labels)) is None:
+                self._left_out_early += len(batch.labels.values)
+                return [Run(np.full(len(batch.labels.values), np.nan), None)]
             self._engine = self._new_engine(picked)
-        engine, loss = self._engine, self._engine.objective.loss
-        changes = dict(engine.classes.runs(labels, loss)) if loss.classifies else {}
-        if not loss.classifies:
-            loss.check_targets(np.fmin.reduce(labels.numbers(None), keepdims=True, initial=np.inf))
-        runs, first = [], 0
-        for block in batch.blocks:
-            cuts = {
-                first,
-                first + block.rows,
-                *(row for row in changes if first < row < first + block.rows),
-            }
-            for start, stop in itertools.pairwise(sorted(cuts)):
-                engine.set_classes(changes.get(start, engine.classes))
-                part = block if len(cuts) == 2 else block.take(slice(start - first, stop - first))
-                target = labels.take(slice(start, stop)).numbers(self.classes)
-                runs.append(Run(engine.learn(replace(part, target=target)), self.classes))
-            first += block.rows
-        return runs
+        return self._engine.learn(batch)
 
     def learn_one(self, x: Any, y: Any, weight: float = 1.0, offset: float | None = None) -> Any:
         """Learn one record, or one row of numbers. Returns what `learn` would for that row."""
-        target = self._plain_target(y)
-        if (
-            target is None
-            or type(x) is not dict
-            or not 0 <= weight < math.inf
-            or offset is not None
-            or self._encoder.layout.columns.roles
-        ):
-            rows = [x] if isinstance(x, Mapping) else np.reshape(x, (1, -1))
-            weights = None if weight == 1 else [weight]
-            return self.learn(rows, [y], weights, None if offset is None else [offset]).tolist()[0]
-        with self._encoding:
-            coded = self._encoder.encode_one(x)
-        single, self._model = self._single_for(coded), None
-        single.learn(coded, target, weight, 0.0)
-        return single.scores.item() if single.scores.size == 1 else single.scores.tolist()[0]
-
-    def _plain_target(self, y: Any) -> float | None:
-        """The number that a target stands for, if it needs no closer look."""
-        if (engine := self._engine) is None:
-            return None
-        if engine.objective.loss.classifies:
-            seen = engine.classes.seen
-            return (
-                (seen if len(seen) > 1 else engine.classes.labels).index(y) if y in seen else None
+        single = self._single_for(x) if offset is None and 0 <= weight < math.inf else None
+        if single is None or (target := single.number_for(y)) is None:
+            rows = (
+                [x] if isinstance(x, Mapping) else x if np.ndim(x) == 2 else np.reshape(x, (1, -1))
             )
-        is_plain = isinstance(y, float | int | np.number) and abs(y) < 1e300
-        return y if is_plain and y >= engine.objective.loss.lowest_target else None  # type: ignore[no-any-return]
+            weights, offsets = (
+                None if weight == 1 else [weight],
+                None if offset is None else [offset],
+            )
+            return self.learn(rows, [y], weights, offsets).tolist()[0]
+        self._model = None
+        if not single.take_plain(x, target, weight):
+            single = self._take(single, x, target, weight)
+        return single.learn()
 
-    def _single_for(self, coded: Coded) -> SingleRow:
-        single, (dense, slots, _) = self._single, coded
-        if (
-            single is None
-            or len(dense) != single.dense
-            or (slots and (len(slots) > single.entries or max(slots) >= single.sparse))
-        ):
-            single = self._single = SingleRow(self._ready, *self._widths(), len(slots))
+    def score_one(self, x: Any) -> list[float]:
+        """One record's raw predictions, quickly. There is one, or one per class beyond two."""
+        if (single := self._single_for(x)) is None:
+            return self.model.predict_raw([x]).ravel().tolist()  # type: ignore[no-any-return]
+        return (single if single.take_plain(x) else self._take(single, x, math.nan, 1.0)).score()
+
+    def _single_for(self, x: Any) -> SingleRow | None:
+        """The quick way for a record, unless its weight or offset is to be found by name."""
+        single, layout = self._single, self._encoder.layout
+        if not isinstance(x, dict):
+            return None
+        if single is None or single.layout is not layout:
+            if self._engine is None or layout.columns.weights or layout.columns.offset:
+                return None
+            single = self._single = SingleRow(self._engine, self._encoder)
+        return single
+
+    def _take(self, single: SingleRow, x: Any, target: float, weight: float) -> SingleRow:
+        with self._encoding:
+            coded = self._encoder.encode_one(x, grow=not math.isnan(target))
+        if not single.take(*coded, target, weight):
+            single = self._single = SingleRow(self._ready, self._encoder, len(coded[1]))
+            single.take(*coded, target, weight)
         return single
 
     def learn_stream(self, stream: Iterable[Any], rows: int | None = None) -> Progress:
@@ -304,14 +220,6 @@ class Learner:
             else:
                 gone += len(self.learn(x, y))
         return self.progress
-
-    def score_one(self, x: Record) -> list[float]:
-        """One record's raw predictions, quickly. There is one, or one per class beyond two."""
-        if self._encoder.layout.columns.offset is not None:
-            return self.model.predict_raw([x]).ravel().tolist()  # type: ignore[no-any-return]
-        with self._encoding:
-            coded = self._encoder.encode_one(x, grow=False)
-        return self._single_for(coded).score(coded, 0.0)
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
         return self.model.predict(X, offset)  # type: ignore[no-any-return]
@@ -356,12 +264,15 @@ class Learner:
         """
         active = [other for other in others if other._engine is not None]
         for other in active:
-            if self.loss not in (None, other.loss) or other._settings != replace(
-                self._settings, columns=other._settings.columns, loss=other._settings.loss
-            ):
+            theirs = replace(
+                other._settings, columns=self._settings.columns, loss=self._settings.loss
+            )
+            if self.loss not in (None, other.loss) or theirs != self._settings:
                 raise SettingsError("learners must have the same settings to merge")
             if since is not None and min(self.rows, other.rows) < since.rows:
                 raise SettingsError("a learner has fewer rows than the one that it was copied from")
+        shared = since._left_out_early if since else 0
+        self._left_out_early += sum(other._left_out_early - shared for other in others)
         if not active:
             return self
         engine = self._engine = self._engine or self._new_engine(active[0]._ready.objective.loss)
@@ -380,16 +291,21 @@ class Learner:
         with self._encoding:
             encoder = self._encoder.to_state()
         engine, loss = self._engine and self._engine.to_state(), self.loss and self.loss.to_state()
-        return {"settings": self.settings, "encoder": encoder, "loss": loss, "engine": engine}
+        parts = {"settings": self.settings, "encoder": encoder, "loss": loss, "engine": engine}
+        return parts | {"left_out_early": self._left_out_early}
 
     @staticmethod
     def from_state(state: container.State) -> "Learner":
         learner = Learner.__new__(Learner)
         learner._start(Settings.from_state(state["settings"]), Encoder.from_state(state["encoder"]))
-        if state["engine"] is not None:
-            learner._engine = learner._engine or learner._new_engine(Loss.from_state(state["loss"]))
-            learner._engine.restore(state["engine"])
+        learner._restore(state)
         return learner
+
+    def _restore(self, state: container.State) -> None:
+        self._left_out_early = int(state["left_out_early"])
+        if state["engine"] is not None:
+            self._engine = self._engine or self._new_engine(Loss.from_state(state["loss"]))
+            self._engine.restore(state["engine"])
 
     def save(self, path: container.FilePath) -> None:
         """Store everything, so that a loaded learner goes on as this one would, to the bit."""
@@ -399,18 +315,14 @@ class Learner:
     def load(path: container.FilePath) -> "Learner":
         return container.restore(path, {"learner": Learner.from_state})
 
-    def __getstate__(self) -> tuple[Settings, Encoder, Loss | None, container.State | None]:
+    def __getstate__(self) -> tuple[Settings, container.State]:
         """Unlike a file, a pickle carries the formula of a user's own loss."""
-        return self._settings, self._encoder, self.loss, self._engine and self._engine.to_state()
+        return self._settings, self.to_state()
 
-    def __setstate__(
-        self, parts: tuple[Settings, Encoder, Loss | None, container.State | None]
-    ) -> None:
-        settings, encoder, loss, state = parts
-        self._start(settings, encoder)
-        if loss is not None and state is not None:
-            self._engine = self._engine or self._new_engine(loss)
-            self._engine.restore(state)
+    def __setstate__(self, parts: tuple[Settings, container.State]) -> None:
+        settings, state = parts
+        self._start(settings, Encoder.from_state(state["encoder"]))
+        self._restore(state)
 
     def _repr_html_(self) -> str | None:
         from streamopt.model.display import learner_html

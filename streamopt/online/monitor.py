@@ -1,7 +1,7 @@
 """How well the learner predicts each row before learning it, beside a constant predictor."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,15 @@ from streamopt.data.block import Floats
 from streamopt.model.container import State
 from streamopt.model.formulas import LOGISTIC, LossCode, logistic, pointwise, softmax
 from streamopt.model.losses import Loss
+from streamopt.online.boxes import Box, Boxed, bound
 from streamopt.online.loops import span
 from streamopt.online.rows import HUGE, TINY, Flags, Rows, borrow, given_for
 from streamopt.online.vectors import Pointer, borrowed, load4, pointer, shifted, store, vector4
 
 _FADING = 1 - 1 / 1000  # Recent means reach back about a thousand rows.
-_HISTORY = 96  # windows that the drift detector looks back over
+_HISTORY = 64  # windows that the drift detector looks back over
+# In standard deviations of a window's loss: the rise that it ignores, and the sum that alarms it.
+_SLACK, _THRESHOLD = 1.0, 6.5
 
 # Sums over all rows, and the same sums fading.
 WEIGHT, LOSS, METRIC, BASE_LOSS, BASE_METRIC, RECENT = range(6)
@@ -52,10 +55,10 @@ class Progress:
 
 
 class Monitor:
-    def __init__(self, loss: Loss, rows: int = 0) -> None:
+    def __init__(self, loss: Loss) -> None:
         self.code, self.values = loss.code, np.zeros(HISTORY + _HISTORY)
         self.by_class = np.zeros((SPARE + 1, 2))
-        self.values[[ROWS, CLASSIFIES]] = rows, loss.classifies
+        self.values[CLASSIFIES] = loss.classifies
         self.values[LINK] = ("identity", "logit", "log").index(loss.link)
 
     @property
@@ -69,18 +72,28 @@ class Monitor:
         alarms: Any = int(values[ALARMS]), int(values[LAST_ALARM]) or None
         return Progress(int(values[ROWS]), name, *means, *alarms)
 
-    def watch(self, rows: Rows, scores: Floats, learned: Flags) -> None:
+    def watch(self, rows: Rows, scores: Floats, learned: Flags, signal: Floats | None) -> None:
         """Count the rows in, and turn their scores into predictions in place."""
-        state, done = (self.code, self.values, self.by_class, np.empty(len(scores))), 0
+        state, done = self._state(len(scores), signal), 0
         while (done := _watch(rows, scores, learned, *state, done)) < 0:
             done = -done
-            self._look_for_drift()
+            self.look_for_drift()
 
-    def _look_for_drift(self) -> None:
+    def watcher(
+        self, rows: Rows, scores: Floats, learned: Flags, signal: Floats | None
+    ) -> Callable[[], int]:
+        """`watch`, bound to one row's buffers. A result below 0 calls for `look_for_drift`."""
+        return bound(_watch, rows, scores, learned, *self._state(1, signal), 0)
+
+    def _state(self, rows: int, signal: Floats | None) -> tuple[Any, ...]:
+        losses = np.empty(rows)
+        return self.code, self.values, self.by_class, losses, losses if signal is None else signal
+
+    def look_for_drift(self) -> None:
         """river is slow to import and to call, so it is asked only when the loss looks raised."""
         from river.drift import PageHinkley
 
-        detector = PageHinkley(min_instances=8, delta=0.5, threshold=14.0, mode="up")
+        detector = PageHinkley(min_instances=8, delta=_SLACK, threshold=_THRESHOLD, mode="up")
         for surprise in self.values[HISTORY:].tolist():
             detector.update(surprise)
             if detector.drift_detected:
@@ -88,6 +101,7 @@ class Monitor:
                 self.values[LAST_ALARM] = self.values[ROWS]
                 self.values[WINDOWS:] = 0.0
                 return
+        self.values[CONCERN] = _THRESHOLD
 
     def reorder_classes(self, sources: Sequence[int]) -> None:
         """Say which old class each class was, with -1 for a new one."""
@@ -114,18 +128,11 @@ class Monitor:
         self.by_class = np.array(state["by_class"], float).reshape(SPARE + 1, max(classes, 2))
 
 
+@Boxed
 @strict_kernel
-def _watch(
-    rows: Rows,
-    scores: Floats,
-    learned: Flags,
-    code: LossCode,
-    state: Floats,
-    by_class: Floats,
-    losses: Floats,
-    first: int,
-) -> int:
+def _watch(box: Box) -> int:
     """Returns the number of rows, or minus the number done if the drift detector should look."""
+    rows, scores, learned, code, state, by_class, losses, signal, first = box.contents
     rows, by_class = borrow(rows), borrowed(by_class)
     values, outputs, chances = pointer(state), scores.shape[1], by_class[SPARE]
     is_plain = code.kind == LOGISTIC and outputs == 1
@@ -148,7 +155,7 @@ def _watch(
             by_class[TOTAL, int(y)] += weight
         else:
             base_loss, base_metric = _guess_number(values, code, y, weight, offset)
-        loss = min(loss, HUGE * HUGE)
+        losses[i] = loss = min(loss, HUGE * HUGE)
         terms = vector4(loss, min(metric, HUGE), base_loss, base_metric) * weight
         store(values, LOSS, load4(values, LOSS) + terms)
         store(values, RECENT + LOSS, load4(values, RECENT + LOSS) * _FADING + terms)
@@ -157,9 +164,11 @@ def _watch(
         values[ROWS] += 1
         values[WINDOW_ROWS] += 1
         values[WINDOW_WEIGHT] += weight
-        values[WINDOW_LOSS] += weight * loss
+        if weight > 0:  # One wild row is no drift.
+            cap = 12 * values[USUAL] ** 3 if values[WINDOWS] > 4 and values[USUAL] > 0 else HUGE
+            values[WINDOW_LOSS] += weight * min(signal[i], cap)
         # Windows lengthen with the stream, so that looking at them never costs much.
-        is_full = values[WINDOW_ROWS] >= min(32 + values[ROWS] * (1 / 1024), 512.0)
+        is_full = values[WINDOW_ROWS] >= min(32 + values[ROWS] * (1 / 1024), 128.0)
         if is_full or values[ROWS] < 32:
             by_class[GUESS_LOSS, 0] = 0.0
         if is_full and _close_window(values):
@@ -250,8 +259,8 @@ def _close_window(values: Pointer) -> bool:
     values[WINDOWS] += 1
     deviation, surprise = level - values[USUAL], 0.0
     if values[WINDOWS] > 8:
-        wobble = values[WOBBLE] + 1e-6 * values[USUAL] + TINY
-        surprise = min(max(deviation / wobble, -4.0), 6.0)
+        wobble = values[WOBBLE] + 0.01 * values[USUAL] + TINY
+        surprise = min(max(deviation / wobble, -4.0), 20.0)
         if abs(surprise) > 3:
             deviation = math.copysign(3 * wobble, deviation)
     values[USUAL] += deviation * max(2 / (values[WINDOWS] + 1), 0.02)
@@ -261,5 +270,5 @@ def _close_window(values: Pointer) -> bool:
     for j in span(HISTORY, HISTORY + _HISTORY - 1):
         values[j] = values[j + 1]
     values[HISTORY + _HISTORY - 1] = surprise
-    values[CONCERN] = max(values[CONCERN] * 0.99 + surprise - 0.5, 0.0)
-    return bool(values[CONCERN] > 11)
+    values[CONCERN] = max(values[CONCERN] + surprise - _SLACK, 0.0)
+    return bool(values[CONCERN] > _THRESHOLD)

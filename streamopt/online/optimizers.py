@@ -18,13 +18,13 @@ SCHEDULE_POWERS = {"constant": 0.0, "inverse": 1.0, "inverse-sqrt": 0.5}
 
 @dataclass(frozen=True)
 class Optimizer:
-    """Takes one step for each `batch_size` rows, on standardised columns unless told otherwise."""
+    """Takes a step for each row, or each `batch_size` rows, by default on standardised columns."""
 
     name: ClassVar[str]
     usual_rate: ClassVar[float]
 
     rate: float | None = None
-    batch_size: int = 1
+    batch_size: int | None = None
     standardize: bool = True
 
     def __post_init__(self) -> None:
@@ -35,7 +35,7 @@ class Optimizer:
         for name in ("momentum", "decay"):
             if not 0 <= settings.get(name, 0) < 1:
                 raise SettingsError(f"{name} must be from 0 to below 1, not {settings[name]!r}")
-        if not isinstance(self.batch_size, Integral) or self.batch_size < 1:
+        if (size := self.batch_size) is not None and (not isinstance(size, Integral) or size < 1):
             raise SettingsError(f"batch_size must be a whole number of rows, not {self.batch_size}")
         if (schedule := settings.get("schedule", "constant")) not in SCHEDULE_POWERS:
             choices = ", ".join(SCHEDULE_POWERS)

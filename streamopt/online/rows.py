@@ -15,6 +15,7 @@ from streamopt.online.vectors import borrowed
 HUGE, TINY = 1e100, 1e-100
 # Rows go to a kernel in slices of about this many values, so a converted copy stays small.
 _SLICE_VALUES = 1 << 20
+MOST_ROWS = _SLICE_VALUES // 16
 
 Flags = NDArray[np.bool_]
 Places = NDArray[np.integer[Any]]
@@ -44,7 +45,7 @@ def slices(block: Block) -> Iterator[tuple[slice, Rows]]:
         (None,) * 3 if sparse is None else (sparse.indptr, sparse.indices, sparse.data)
     )
     entries = frozen(indices, np.int32), frozen(values)
-    step = max(_SLICE_VALUES // (block.dense.shape[1] + 8), 1)
+    step = max(_SLICE_VALUES // (block.dense.shape[1] + 16), 1)
     for first in range(0, block.rows, step):
         part = slice(first, min(first + step, block.rows))
         bounds = frozen(None if starts is None else starts[first : part.stop + 1], np.int64)

@@ -38,7 +38,11 @@ class Part(Generic[R]):
 
 
 class Rule(Protocol):
-    """Weights, and how a row moves them. There is one output, or one per class beyond two."""
+    """Weights, and how a row moves them. There is one output, or one per class beyond two.
+
+    A rule may have an array `drift_signal`, which its kernel fills with a loss for each row. The
+    drift detector then watches that in place of the loss of the predictions.
+    """
 
     @property
     def outputs(self) -> int: ...

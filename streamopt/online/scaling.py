@@ -37,8 +37,9 @@ from streamopt.online.vectors import (
 )
 
 # Rows of the table. A column reads (value - CENTRE) · INVERSE; INVERSE is 0 while it is constant.
-MEAN, CENTRE, INVERSE, LIMIT, COUNT, ABSOLUTE, SQUARE = range(7)
-NEW_COUNT, NEW_SUM, NEW_ABSOLUTE, NEW_SQUARE, NEW_LOW, NEW_HIGH, COUNTERS = range(7, 14)
+# STILLNESS is near 1 for a column that has stayed near LATELY, although it does vary.
+MEAN, CENTRE, INVERSE, LIMIT, COUNT, ABSOLUTE, SQUARE, STILLNESS, LATELY = range(9)
+NEW_COUNT, NEW_SUM, NEW_ABSOLUTE, NEW_SQUARE, NEW_LOW, NEW_HIGH, COUNTERS = range(9, 16)
 # Entries of the COUNTERS row.
 MODE, SEEN, NEXT_REFRESH, VARYING = range(4)
 CENTRED, SCALED, UNTOUCHED = range(3)
@@ -46,8 +47,9 @@ CENTRED, SCALED, UNTOUCHED = range(3)
 # is 0 for a column that has just begun to vary.
 RAW, READING, RATIO, SHIFT, IS_INTERCEPT = range(5)
 
-_LONGEST_WINDOW = 256
-_REACH = 10.0  # A value counts as no more than this many scales from the mean.
+_TELLING_WINDOW, _LONGEST_WINDOW = 16, 256
+_REACH = 10.0  # A value beyond this many scales from the mean brings on a refresh,
+_WILD = 5.0  # and counts as no more than this many times that far.
 _UNSEEN = -1.0  # A limit that any value exceeds.
 _ROUNDING = 1e-11  # Relative differences below this are not variation.
 _FARTHEST = 1e60
@@ -221,6 +223,7 @@ def admit(scales: Scales) -> bool:
                 table[LIMIT * n + j] = deviation
             else:  # If such values keep coming, the old statistics soon fade.
                 table[COUNT * n + j] *= 0.9
+                table[LIMIT * n + j] = min(deviation, _WILD * limit)
     return True
 
 
@@ -255,6 +258,8 @@ def refresh(scales: Scales, every_column: bool) -> None:
         scales.ratio[j], scales.shift[j] = 1.0, 0.0
         if not wanted:
             continue
+        new, extent = column[NEW_COUNT * n], column[NEW_HIGH * n] - column[NEW_LOW * n]
+        local = column[MEAN * n] + column[NEW_SUM * n] / new
         scale = _fold_window(column, n)
         centre = column[MEAN * n] if counters[MODE] == CENTRED else 0.0
         reach = math.sqrt(scale * scale + (column[MEAN * n] - centre) ** 2)
@@ -266,6 +271,10 @@ def refresh(scales: Scales, every_column: bool) -> None:
             scales.shift[j] = (centre - column[CENTRE * n]) * (old if old > 0 else 1 / reach)
             column[INVERSE * n] = 1 / reach
             counters[VARYING] += old == 0
+            if new >= 4 * _TELLING_WINDOW and counters[MODE] == CENTRED:
+                is_rare = scale > 3 * column[ABSOLUTE * n]  # Such a flag is still by nature.
+                column[STILLNESS * n] = 0.0 if is_rare else max(1 - 2 * extent / reach, 0.0)
+                column[LATELY * n] = local
         column[CENTRE * n] = centre
     if every_column:
         counters[NEXT_REFRESH] = counters[SEEN] + min(counters[SEEN] // 8, _LONGEST_WINDOW)
@@ -282,7 +291,7 @@ def _fold_window(column: Pointer, n: int) -> float:
     square = (column[SQUARE * n] * old + column[NEW_SQUARE * n]) / count
     scale = square / absolute if absolute > 0 else 0.0
     least = _ROUNDING * abs(mean) + TINY
-    if new >= 16 and scale > 8 * absolute and 4 * least < high - low < scale / 64:
+    if new >= _TELLING_WINDOW and scale > 8 * absolute and 4 * least < high - low < scale / 64:
         # A few wild values set the scale, and it hides how the column varies now: start afresh.
         count, mean, scale = new, (low + high) / 2, (high - low) / 4
         absolute, square = scale, scale * scale

@@ -1,12 +1,13 @@
 """What a learner was asked to do, checked and in one frozen value."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 from streamopt.data import Columns
 from streamopt.errors import SettingsError
-from streamopt.model import Hypothesis, Loss, Model, Network
+from streamopt.model import Hypothesis, Linear, Loss, Model, Network
 from streamopt.model.backpropagation import check_trainable
 from streamopt.model.container import State
 from streamopt.model.hypotheses import hypothesis_from_state
@@ -17,17 +18,17 @@ from streamopt.online.optimizers import Optimizer, get_optimizer
 class Settings:
     """`loss` is None if the targets are to pick it, and `optimizer` is None for "auto"."""
 
-    loss: Loss | None
-    optimizer: Optimizer | None
-    l1: float
-    l2: float
-    intercept: bool
-    columns: Columns
-    hypothesis: Hypothesis
+    loss: Loss | None = None
+    optimizer: Optimizer | None = None
+    l1: float = 0.0
+    l2: float = 0.0
+    intercept: bool = True
+    columns: Columns = field(default_factory=Columns)
+    hypothesis: Hypothesis = field(default_factory=Linear)
 
     def __post_init__(self) -> None:
         for name, strength in (("l1", self.l1), ("l2", self.l2)):
-            if not isinstance(strength, int | float) or not 0 <= strength < math.inf:
+            if not isinstance(strength, Real) or not 0 <= strength < math.inf:
                 raise SettingsError(f"{name} must be a number of at least 0, not {strength!r}")
         if self.loss is not None and self.loss.name == "zero-one":
             raise SettingsError("the zero-one loss has no slope to follow; use logistic or hinge")

@@ -1,48 +1,95 @@
 """One record at a time, without the cost of building a block for it."""
 
 import math
+import operator
 import struct
+from typing import Any
 
 import numpy as np
 
+from streamopt.data import Encoder
+from streamopt.online.boxes import bound
 from streamopt.online.engine import Engine
 from streamopt.online.rows import Rows, frozen
 
-Coded = tuple[list[float], list[int], list[float]]
+_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64])
+_GIVEN = 3  # The target, the weight and the offset come before the dense values.
 
 
 class SingleRow:
-    """Buffers and kernel arguments that hold while the engine keeps its shape."""
+    """Buffers and bound kernels, which hold while the classes and the features stay the same."""
 
-    def __init__(self, engine: Engine, dense: int, sparse: int, entries: int) -> None:
-        self.dense, self.sparse, self.entries = dense, sparse, 2 * entries + 16
-        engine.rule.widen(dense, sparse)
-        self._engine, (self._kernel, arguments) = engine, engine.rule.call()
-        self._numbers, self._starts = np.zeros(dense + 3), np.zeros(2, np.int64)
-        self._indices, self._values = np.zeros(self.entries, np.int32), np.zeros(self.entries)
-        self._pack = struct.Struct(f"{dense + 3}d").pack_into
-        given = [frozen(self._numbers[at : at + 1]) for at in range(3)]
-        entry_parts = (
-            frozen(self._starts, np.int64),
+    def __init__(self, engine: Engine, encoder: Encoder, entries: int = 0) -> None:
+        self.layout, self._engine, loss = encoder.layout, engine, engine.objective.loss
+        self._widths = dense, sparse = encoder.dense_width, encoder.sparse_width
+        self._lowest, classes = max(loss.lowest_target, -1e300), engine.classes
+        self._places = (
+            {label: classes.place(label) for label in classes.seen} if loss.classifies else None
+        )
+        kinds = encoder.layout.kinds
+        is_numeric = len(kinds) > 1 and set(kinds.values()) == {"number"}
+        self._pick = operator.itemgetter(*kinds) if is_numeric else None
+        self._count, self._pack = len(kinds), struct.Struct(f"{_GIVEN + dense}d").pack_into
+        self._numbers, starts = np.zeros(_GIVEN + dense), np.zeros(2, np.int64)
+        self._indices, self._values = (
+            np.zeros(2 * entries + 16, np.int32),
+            np.zeros(2 * entries + 16),
+        )
+        self._starts, self.scores = starts.data, np.zeros(engine.outputs)
+        rows = Rows(
+            frozen(self._numbers[None, _GIVEN:]),
+            frozen(starts, np.int64),
             frozen(self._indices, np.int32),
             frozen(self._values),
+            *(frozen(self._numbers[at : at + 1]) for at in range(_GIVEN)),
         )
-        self._rows = Rows(frozen(self._numbers[None, 3:]), *entry_parts, *given)
-        self.scores, self._learned = np.zeros((1, engine.outputs)), np.zeros(1, bool)
-        self._arguments = self._rows, self.scores, self._learned, *arguments
+        engine.rule.widen(dense, sparse)
+        (kernel, arguments), own = engine.rule.call(), (rows, self.scores[None], np.zeros(1, bool))
+        self._run, self._watch = bound(kernel, *own, *arguments), engine.watcher(*own)
 
-    def score(self, coded: Coded, offset: float) -> list[float]:
-        self._run(coded, math.nan, 1.0, offset)
-        return self.scores.tolist()[0]  # type: ignore[no-any-return]
+    def number_for(self, y: Any) -> float | None:
+        """What a target stands for, or None if it needs a closer look."""
+        if self._places is not None:
+            return self._places.get(y)
+        return y if type(y) in _NUMBERS and self._lowest <= y < 1e300 else None
 
-    def learn(self, coded: Coded, target: float, weight: float, offset: float) -> None:
-        done = self._run(coded, target, weight, offset)
-        self._engine.finish(self._rows, self.scores, self._learned, done)
+    def take_plain(self, x: Any, target: float = math.nan, weight: float = 1.0) -> bool:
+        """Take in a record if it has just the known columns and all are finite numbers."""
+        if self._pick is None or len(x) != self._count:
+            return False
+        try:
+            values = self._pick(x)
+            self._pack(self._numbers, 0, target, weight, 0.0, *values)
+            self._starts[1] = 0
+            return math.isfinite(sum(values))
+        except (KeyError, TypeError, OverflowError, struct.error):
+            return False
 
-    def _run(self, coded: Coded, target: float, weight: float, offset: float) -> int:
-        dense, slots, values = coded
-        self._pack(self._numbers, 0, target, weight, offset, *dense)
+    def take(
+        self,
+        dense: list[float],
+        slots: list[int],
+        values: list[float],
+        target: float,
+        weight: float,
+    ) -> bool:
+        """Take in an encoded record. False if the buffers or the weights have no room for it."""
         self._starts[1] = count = len(slots)
+        if len(dense) != self._widths[0] or count > len(self._indices):
+            return False
+        self._pack(self._numbers, 0, target, weight, 0.0, *dense)
         if count:
             self._indices[:count], self._values[:count] = slots, values
-        return self._kernel(*self._arguments)
+        return not count or max(slots) < self._widths[1]
+
+    def score(self) -> list[float]:
+        self._run()
+        return self.scores.tolist()  # type: ignore[no-any-return]
+
+    def learn(self) -> Any:
+        """The prediction that was made before learning."""
+        if not self._run():
+            raise self._engine.divergence()
+        if self._watch() < 0:
+            self._engine.monitor.look_for_drift()
+        return self.scores.item() if len(self.scores) == 1 else self.scores.tolist()

@@ -1,11 +1,11 @@
 """Targets on a stream: the loss that they call for, and classes that may arrive at any time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from streamopt.data import Floats, Label, Labels, cells
+from streamopt.data import Label, Labels, cells
 from streamopt.data.columns import shown
 from streamopt.errors import InputError
 from streamopt.model import Loss, get_loss
@@ -107,22 +107,11 @@ class Classes:
         return {row: causes[labels.values[row]] for row in rows}
 
 
-def widened(
-    predictions: Floats, own: Sequence[Label], final: Sequence[Label], loss: Loss
-) -> Floats:
-    """Predictions made when the classes were `own`, in the form that the `final` ones give."""
-    is_chance = loss.link == "logit"
-    if predictions.ndim == 1:
-        if len(final) <= 2 and (not own or own[0] not in final[1:]):
-            if len(own) < 2 or len(final) < 2 or own[1] != final[0]:
-                return predictions
-        predictions = np.column_stack([is_chance - predictions, predictions])
-        if len(final) <= 2:
-            return predictions[:, 0]
-    result = np.full((len(predictions), len(final)), 0.0 if is_chance else -np.inf)
-    known = [place for place, label in enumerate(own) if label in final]
-    result[:, [final.index(own[place]) for place in known]] = predictions[:, known]
-    if is_chance and len(known) < 2:  # The share of a class still to come goes to all the others.
-        others = [label not in own for label in final]
-        result[:, others] = (1 - result.sum(axis=1, keepdims=True)) / sum(others)
-    return result
+def refusals(labels: Labels, loss: Loss, classes: Classes) -> dict[int, str]:
+    """Why each row whose target cannot be learned is refused."""
+    if loss.classifies:
+        return classes.refusals(labels, loss)
+    lowest = np.inf if labels.is_text else loss.lowest_target
+    need = "a number" if labels.is_text else f"at least {lowest:g}"
+    rows = np.flatnonzero(labels.values < lowest).tolist()
+    return dict.fromkeys(rows, f"the {loss.name} loss needs a target that is {need}")

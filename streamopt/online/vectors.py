@@ -160,7 +160,9 @@ def prefetch(_: Any, start: Any, at: Any) -> Any:
         to_read, to_keep, is_data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
         parts = builder.gep(arguments[0], [arguments[1]]), to_read, to_keep, is_data
         kind = ir.FunctionType(ir.VoidType(), [part.type for part in parts])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), parts)
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), parts
+        )
 
     return types.void(_POINTER, types.intp), generate
 

@@ -68,6 +68,20 @@ def test_one_record_at_a_time_equals_a_batch(task):
     assert_same(before[200:], expected[200:])
 
 
+def test_plain_records_skip_the_encoder_and_nothing_changes():
+    X, y = arrays(rows=60, columns=3)
+    rows = [dict(zip("abc", row, strict=True)) for row in X.tolist()]
+    for at, oddity in enumerate([None, np.nan, "2.5", True, 7, np.float32(1.5)], 20):
+        rows[at]["b"] = oddity
+    rows[30] = dict(reversed(rows[30].items()))
+    rows[40]["d"] = rows[40].pop("a")
+    single = so.Learner("logistic")
+    single.learn_stream(zip(rows, y, strict=True))
+    assert_same_model(single, in_pieces(so.Learner("logistic"), rows, y, 60))
+    with pytest.raises(so.InputError, match="column 'a'"):
+        single.learn_one(rows[0] | {"a": np.inf, "d": 1.0}, 1)
+
+
 def test_a_saved_learner_goes_on_in_a_new_process(tmp_path):
     X, y = records()
     for number, optimizer in enumerate(EVERY_OPTIMIZER):

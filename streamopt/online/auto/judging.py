@@ -19,6 +19,7 @@ from streamopt.online.auto.layout import (
     INFORMATION,
     LEAD,
     LEAD_ROWS,
+    LEAST_NOISE,
     LOSS,
     MEAN_CURVATURE,
     MEAN_ERROR,
@@ -177,10 +178,7 @@ def retrust(bank: Bank, tempering: Vector, share: float, weights: float) -> None
     """Move trust toward the filters that did best, always leaving the others a way back."""
     values, work = bank.values, bank.work
     least = min(min(work[LOSS], work[LOSS + 1]), min(work[LOSS + 2], work[LOSS + 3]))
-    noise = 1.0
-    if values[FAMILY] != CLASSES:
-        noise = max(2 * values[MEAN_LOSS], 1.0 if values[FAMILY] == COUNTS else TINY * TINY)
-    nats = share / noise
+    nats = share / max(2 * values[MEAN_LOSS] * (values[FAMILY] != CLASSES), values[LEAST_NOISE])
     # (1 + e/8)⁻⁸ is exp(−e) with a softer tail, so that one row cannot decide everything.
     odds = 1.0 / (1.0 + min((load4(work, LOSS) - least) * (nats / 8), 100.0))
     odds = odds * odds

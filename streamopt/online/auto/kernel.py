@@ -20,6 +20,7 @@ from streamopt.online.auto.layout import (
     SCORE,
     SLOPE,
     SPREAD,
+    STEADY_FILTERS,
     STEPS,
     STIFFNESS,
     TEMPER,
@@ -45,8 +46,9 @@ from streamopt.online.auto.weights import (
     update_dense,
     update_sparse,
 )
+from streamopt.online.boxes import Box, Boxed
 from streamopt.online.loops import span
-from streamopt.online.rows import HUGE, Flags, Rows, borrow, entries_of, given_for, is_usable
+from streamopt.online.rows import HUGE, Rows, borrow, entries_of, given_for, is_usable
 from streamopt.online.scaling import (
     VARYING,
     Scales,
@@ -61,23 +63,12 @@ from streamopt.online.scaling import (
 from streamopt.online.vectors import borrowed, load4, shifted, store, total, vector4
 
 
+@Boxed
 @strict_kernel
-def learn_rows(
-    rows: Rows,
-    scores: Floats,
-    learned: Flags,
-    code: LossCode,
-    table: Floats,
-    scratch: Floats,
-    values: Floats,
-    dense: Floats,
-    covariance: Floats,
-    marks: Floats,
-    sparse: Floats,
-    work: Floats,
-    chances: Floats,
-) -> int:
+def learn_rows(box: Box) -> int:
     """Score each row and then learn it. Returns the number of rows, which is all of them."""
+    rows, scores, learned, code, table, scratch, state, work, chances, drift_signal = box.contents
+    values, dense, covariance, marks, sparse = state
     rows, chances, scales = borrow(rows), borrowed(chances), scales_of(table, scratch)
     bank = bank_of(values, dense, covariance, marks, sparse, work)
     for i in span(0, len(scores)):
@@ -114,6 +105,8 @@ def learn_rows(
                 blended = total(load4(bank.work, k * WORK + SCORE) * load4(bank.values, BLEND))
                 scores[i, k] = blended + offset
         learned[i] = _update(bank, scales, code, rows, i, chances)
+        # The blend recovers from a change too soon for its loss to show it. The slow filter's does.
+        drift_signal[i] = bank.work[LOSS + STEADY_FILTERS]
     return len(scores)
 
 
@@ -137,17 +130,17 @@ def _update(
     for k in span(0, bank.outputs):
         at = k * WORK + SCORE
         store(bank.work, at, load4(bank.work, at) * load4(bank.values, TEMPER) + offset)
+    for k in span(0, bank.outputs):
+        work = shifted(bank.work, k * WORK)
+        spread = find_gain(bank, scales.x, k, rows.dense.shape[1] + 1)
+        if spread < 0:
+            drop_covariances(bank, k)
+        store(work, SPREAD, load4(work, SPREAD) + vector4(abs(spread), 0.0, 0.0, 0.0))
     assess(bank, code, y, chances)
     tempering = temper(bank)
     size = abs(load4(bank.work, LOSS))
     for k in span(0, bank.outputs):
-        work, spread = (
-            shifted(bank.work, k * WORK),
-            find_gain(bank, scales.x, k, rows.dense.shape[1] + 1),
-        )
-        if spread < 0:
-            drop_covariances(bank, k)
-        store(work, SPREAD, load4(work, SPREAD) + vector4(abs(spread), 0.0, 0.0, 0.0))
+        work = shifted(bank.work, k * WORK)
         size = size + abs(load4(work, SLOPE)) + load4(work, SPREAD) * load4(work, STIFFNESS)
     if not total(size) < math.inf:
         for k in span(0, bank.outputs):  # The pending correction has been made.

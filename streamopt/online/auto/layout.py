@@ -35,9 +35,9 @@ SCALE, LAST_SEEN, HEADER = range(3)
     TRUST, TEMPER, BLEND, LEAD, LEAD_ROWS,
 ) = range(0, 12 * FILTERS, FILTERS)  # fmt: skip
 (
-    FAMILY, L1, L2, STEPS, MEMORY, CLOCK, MEAN_WEIGHT, MEAN_CURVATURE, MEAN_ERROR, MEAN_LOSS,
-    FORGET, VALUES,
-) = range(12 * FILTERS, 12 * FILTERS + 12)  # fmt: skip
+    FAMILY, L1, L2, LEAST_NOISE, STEPS, MEMORY, CLOCK, MEAN_WEIGHT, MEAN_CURVATURE, MEAN_ERROR,
+    MEAN_LOSS, FORGET, VALUES,
+) = range(12 * FILTERS, 12 * FILTERS + 13)  # fmt: skip
 CLASSES, AMOUNTS, COUNTS = range(3)
 
 # work[output]: vectors across the filters that last for one row.

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 def invert(matrices: Floats) -> Floats:
     """Invert symmetric matrices that should be positive definite apart from their empty rows."""
-    diagonal = matrices.diagonal(axis1=1, axis2=2)
+    diagonal = matrices.diagonal(axis1=-2, axis2=-1)
     scale = (diagonal > 0) / np.sqrt(diagonal.clip(TINY))
-    scales = scale[:, :, None] * scale[:, None, :]
-    empty = (scale == 0)[:, :, None] * np.eye(scale.shape[1])
+    scales = scale[..., None] * scale[..., None, :]
+    empty = (scale == 0)[..., None] * np.eye(scale.shape[-1])
     values, vectors = np.linalg.eigh(matrices * scales + empty)
-    inverse: Floats = (vectors / values.clip(1e-13)[:, None, :]) @ vectors.mT * scales
+    inverse: Floats = (vectors / values.clip(1e-13)[..., None, :]) @ vectors.mT * scales
     return (inverse + inverse.mT) / 2
 
 
@@ -40,13 +40,13 @@ def merge_dense(
     into.dense[:, :, MEAN] = (means * precision).sum(axis=0) / precision.sum(axis=0)
     into.dense[:, :, VARIANCE] = in_use / precision.mean(axis=0)
     into.dense[:, :, PULL], into.dense[:, :, SHOWN] = fields[:, :, :, PULL].mean(axis=0), 1.0
-    precisions = np.array([invert(own) for own in matrices])
+    precisions = invert(matrices)
     covariance = invert(precisions.mean(axis=0))
     # Solving for the offset from the parts' mean keeps rounding error out of large weights.
-    middle = means[:, :, 0, :n].mean(axis=0)
-    pulls = precisions @ (means[:, :, 0, :n] - middle)[..., None]
-    into.dense[:, 0, MEAN, :n] = middle + (covariance @ pulls.mean(axis=0))[..., 0]
-    into.covariance[:, :n], into.covariance[:, n:] = covariance, 0.0
+    middle = means[..., :n].mean(axis=0)
+    pulls = precisions @ (means[..., :n] - middle)[..., None]
+    into.dense[:, :, MEAN, :n] = middle + (covariance @ pulls.mean(axis=0))[..., 0]
+    into.covariance[:, :n], into.covariance[:, n:] = covariance[:, 0], 0.0
     into.marks[at.ANCHOR] = into.scaler.table[INVERSE]
 
 
@@ -56,9 +56,9 @@ def _seen_from(into: Filters, own: Filters, slots: Places, scaler: Scaler) -> tu
     known = moved(own.marks[at.ANCHOR], slots, into.scaler.slots) > 0
     prior = into.priors() * (into.scaler.table[INVERSE] > 0)
     fields[:, :, VARIANCE] = np.where(known, fields[:, :, VARIANCE], prior)
-    matrices = fields[:, 0, VARIANCE, :n, None] * np.eye(n)
+    matrices = fields[:, :, VARIANCE, :n, None] * np.eye(n)
     (kept,) = np.nonzero((slots[: own.covered] < n) & known[slots[: own.covered]])
-    matrices[:, slots[kept, None], slots[kept]] = own.matrices()[:, kept[:, None], kept]
+    matrices[:, 0, slots[kept, None], slots[kept]] = own.matrices()[:, kept[:, None], kept]
     ratio, shift = scaler.change_to(into.scaler)
     fields[:, :, MEAN] = restated(fields[:, :, MEAN], ratio, shift)
     fields[:, :, VARIANCE] *= ratio**2

@@ -13,7 +13,7 @@ from streamopt.online.auto import layout as at
 from streamopt.online.auto.kernel import learn_rows
 from streamopt.online.auto.layout import FILTERS, MEAN, PULL, SHOWN, VARIANCE
 from streamopt.online.auto.merging import invert, merge_dense, merge_sparse
-from streamopt.online.rows import TINY, Places
+from streamopt.online.rows import MOST_ROWS, TINY, Places
 from streamopt.online.rule import LinearRule, Objective, Part, rows_behind
 from streamopt.online.scaling import INVERSE, Scaler
 from streamopt.online.vectors import WIDE, aligned, enlarged
@@ -22,23 +22,24 @@ from streamopt.online.vectors import WIDE, aligned, enlarged
 # drifting. Priors and drifts are variances, for a column of scale 1 and a noise of variance 1.
 # DRIFT is shared among a row's weights.
 _FOR_CLASSES = {
-    at.DENSE_PRIOR: (1.0, 1.0, 0.1, 1.0),
+    at.DENSE_PRIOR: (1.0, 2.0, 0.1, 1.0),
     at.SPARSE_PRIOR: (0.2, 4.0, 0.1, 1.0),
     at.INTERCEPT_PRIOR: (10.0, 40.0, 10.0, 10.0),
-    at.DRIFT: (0.0, 0.0, 1e-3, 1.0),
-    at.INTERCEPT_DRIFT: (0.0, 0.0, 3e-3, 1.0),
-    at.CAUTION: (0.1, 0.1, 0.2, 0.2),
+    at.DRIFT: (0.0, 0.0, 1e-3, 0.5),
+    at.INTERCEPT_DRIFT: (0.0, 0.0, 3e-3, 1.5),
+    at.CAUTION: (0.1, 0.1, 0.3, 0.2),
     at.DAMPING: (1.0, 0.0, 1.0, 1.0),
 }
 _FOR_NUMBERS = {
-    at.DENSE_PRIOR: (30.0, 0.3, 0.1, 1.0),
-    at.SPARSE_PRIOR: (0.2, 10.0, 0.1, 1.0),
+    at.DENSE_PRIOR: (30.0, 0.1, 0.1, 0.3),
+    at.SPARSE_PRIOR: (0.2, 10.0, 0.1, 0.3),
     at.INTERCEPT_PRIOR: (1e4, 1e4, 1e4, 1e4),
-    at.DRIFT: (0.0, 0.0, 1e-3, 0.3),
-    at.INTERCEPT_DRIFT: (0.0, 0.0, 3e-3, 1.0),
+    at.DRIFT: (0.0, 0.0, 2e-4, 1.0),
+    at.INTERCEPT_DRIFT: (0.0, 0.0, 3e-3, 3.0),
     at.DAMPING: (1.0, 1.0, 1.0, 1.0),
 }
 _FAMILIES = {"identity": at.AMOUNTS, "log": at.COUNTS, "logit": at.CLASSES}
+_USUAL_SHORTFALL = 2.0  # of a margin; in regression, the mean error takes its place
 _ROWS_ASSUMED = 100  # behind a model that carries no curvature
 
 
@@ -53,6 +54,11 @@ class Filters(LinearRule):
         self.values = values = aligned(at.VALUES)
         values[at.FAMILY] = at.CLASSES if loss.classifies else _FAMILIES[loss.link]
         values[at.L1], values[at.L2] = objective.l1, objective.l2
+        values[at.MEAN_ERROR] = _USUAL_SHORTFALL * (values[at.FAMILY] == at.CLASSES)
+        # A margin loss is no log-likelihood, and would overstate the evidence between filters.
+        values[at.LEAST_NOISE] = (
+            1.0 if loss.link != "identity" else 2.0 if loss.classifies else TINY**2
+        )
         tuning = _FOR_CLASSES if values[at.FAMILY] == at.CLASSES else _FOR_NUMBERS
         for name, numbers in tuning.items():
             self.vector(name)[:] = numbers
@@ -62,6 +68,7 @@ class Filters(LinearRule):
         self.vector(at.TEMPER)[:] = 1.0
         self.covariance, self.marks = aligned(1, WIDE + 2, WIDE), aligned(2, WIDE)
         self.marks[at.ANCHOR, 0] = objective.intercept
+        self.drift_signal = np.empty(MOST_ROWS)
         self._reset_output(0)
 
     def vector(self, name: int) -> Floats:
@@ -83,9 +90,9 @@ class Filters(LinearRule):
 
     def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]:
         state = self.values, self.dense, self.covariance, self.marks, self.sparse
-        scratch = aligned(self.outputs, at.WORK), np.empty(self.outputs)
+        scratch = aligned(self.outputs, at.WORK), np.empty(self.outputs), self.drift_signal
         scaler = self.scaler.table, self.scaler.scratch
-        return learn_rows, (self.objective.loss.code, *scaler, *state, *scratch)
+        return learn_rows, (self.objective.loss.code, *scaler, state, *scratch)
 
     def add_class(self, place: int) -> None:
         self._insert_output(place)
@@ -136,7 +143,7 @@ class Filters(LinearRule):
         self.dense[:, :, MEAN] = weights[:, None]
         self.sparse_field(MEAN)[:] = coef[:, dense:].T[:, :, None]
         values[at.STEPS] = values[at.MEMORY] = rows_behind(model) or _ROWS_ASSUMED
-        values[at.MEAN_WEIGHT] = 1.0
+        values[at.MEAN_WEIGHT], values[at.CLOCK] = 1.0, values[at.STEPS]
         self.vector(at.TRUST)[:] = self.vector(at.BLEND)[:] = np.eye(FILTERS)[0]
         if model.curvature is not None:
             self._take_curvature(model.curvature, dense)

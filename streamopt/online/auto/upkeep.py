@@ -19,6 +19,7 @@ from streamopt.online.auto.layout import (
     SCALE,
     SHOWN,
     SPARSE_PRIOR,
+    STEADY_FILTERS,
     VARIANCE,
     Bank,
     covariance_of,
@@ -27,13 +28,15 @@ from streamopt.online.auto.layout import (
 from streamopt.online.auto.weights import pull_to_zero, shrink
 from streamopt.online.loops import span
 from streamopt.online.rows import Rows
-from streamopt.online.scaling import INVERSE, Scales
+from streamopt.online.scaling import CENTRE, INVERSE, LATELY, STILLNESS, Scales
 from streamopt.online.vectors import WIDE, Pointer, load4, load8, shifted, store
 
 # One observation may shrink a variance by this factor at most, which keeps it above rounding error.
 MOST_SHRINKAGE = 1 - 1e-9
 # A column whose scale falls this far below its prior's gets a fresh prior.
 _STALE = 4.0
+# After forgetting, a still column needs this many rows of evidence to earn a weight again.
+_STILL_ROWS = 1000.0
 
 
 @helper
@@ -46,8 +49,10 @@ def follow_scaler(bank: Bank, scales: Scales, regular: bool) -> None:
         for j in span(1, n):
             if scales.ratio[j] != 1 or scales.shift[j] != 0:
                 _restate(bank, output, j, scales.ratio[j], scales.shift[j])
+            if regular and scales.table[STILLNESS * n + j] > 0:
+                _calm(bank, output, j, shifted(scales.table, j))
         if bank.values[FORGET] > 0:
-            _forget(bank, output)
+            _forget(bank, scales, output)
     bank.values[FORGET] = 0.0
     for j in span(1, n):
         inverse, anchor = scales.table[INVERSE * n + j], bank.marks[ANCHOR * n + j]
@@ -102,6 +107,22 @@ def _restate(bank: Bank, output: int, j: int, ratio: float, shift: float) -> Non
 
 
 @helper
+def _calm(bank: Bank, output: int, j: int, column: Pointer) -> None:
+    """Hand the drift that a still column has soaked up over to the intercept.
+
+    Recent rows cannot tell such a column (a month, say) from the intercept, so its weight would
+    wander, and predictions would go wild when it next moves.
+    """
+    n = bank.slots
+    reading = (column[LATELY * n] - column[CENTRE * n]) * column[INVERSE * n]
+    for member in span(STEADY_FILTERS, FILTERS):
+        own, share = dense_of(bank, output, member), column[STILLNESS * n] / 2
+        own[MEAN * n] += own[MEAN * n + j] * share * reading
+        own[MEAN * n + j] *= 1 - share
+        own[VARIANCE * n + j] *= 1 - share
+
+
+@helper
 def _adjust_prior(bank: Bank, output: int, j: int, growth: float, stale: bool, owed: float) -> None:
     n, covered = bank.slots, bank.covered
     for member in span(0, FILTERS):
@@ -132,7 +153,7 @@ def _observe(bank: Bank, output: int, j: int, precision: float, toward_zero: flo
 
 
 @helper
-def _forget(bank: Bank, output: int) -> None:
+def _forget(bank: Bank, scales: Scales, output: int) -> None:
     """Scale down what the rows have taught the first filter, and leave it its prior."""
     n, factor, matrix = bank.covered, bank.values[FORGET], covariance_of(bank, output)[0]
     for j in span(0, n * n):
@@ -140,7 +161,8 @@ def _forget(bank: Bank, output: int) -> None:
     for j in span(0, n):
         if matrix[j * n + j] > 0:
             prior = bank.values[DENSE_PRIOR if j else INTERCEPT_PRIOR]
-            _observe(bank, output, j, (1 - 1 / factor) / prior, 0.0)
+            precision = 1 / prior + _STILL_ROWS * scales.table[STILLNESS * bank.slots + j]
+            _observe(bank, output, j, (1 - 1 / factor) * precision, 1.0 * (j > 0))
 
 
 @helper

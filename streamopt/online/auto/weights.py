@@ -98,19 +98,23 @@ def find_gain(bank: Bank, x: Pointer, output: int, used: int) -> float:
     """
     n, spreads = bank.covered, zeros8()
     matrix, pending, gain = covariance_of(bank, output)
-    for k in span(0, n, WIDE):
-        correction, cells = load8(pending, k), shifted(matrix, k)
+    for k in span(0, n, 3 * WIDE):  # Up to three vectors of columns share each row's factors.
+        cells, has_b, has_c = shifted(matrix, k), k + WIDE < n, k + 2 * WIDE < n
+        at_b, at_c = k + WIDE * has_b, k + 2 * WIDE * has_c
+        for_a, for_b, for_c = load8(pending, k), load8(pending, at_b), load8(pending, at_c)
         a = b = c = zeros8()
-        for j in span(0, min(used, n) - 2, 3):
-            a = a + _corrected(cells, 0, correction, pending[j]) * x[j]
-            b = b + _corrected(cells, n, correction, pending[j + 1]) * x[j + 1]
-            c = c + _corrected(cells, 2 * n, correction, pending[j + 2]) * x[j + 2]
-            cells = shifted(cells, 3 * n)
-        for j in span(min(used, n) // 3 * 3, min(used, n)):
-            a = a + _corrected(cells, 0, correction, pending[j]) * x[j]
+        for j in span(0, min(used, n)):
+            factor, reading = pending[j], x[j]
+            a = a + _corrected(cells, 0, for_a, factor) * reading
+            if has_b:
+                b = b + _corrected(cells, WIDE, for_b, factor) * reading
+            if has_c:
+                c = c + _corrected(cells, 2 * WIDE, for_c, factor) * reading
             cells = shifted(cells, n)
-        store(gain, k, a + b + c)
-        spreads = spreads + (a + b + c) * load8(x, k)
+        store(gain, at_c, c)
+        store(gain, at_b, b)
+        store(gain, k, a)
+        spreads = spreads + (a * load8(x, k) + b * load8(x, at_b) + c * load8(x, at_c))
     return float(total(spreads))
 
 

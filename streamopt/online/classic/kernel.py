@@ -6,6 +6,7 @@ from typing import NamedTuple
 from streamopt.compiled import helper, strict_kernel
 from streamopt.data.block import Floats
 from streamopt.model.formulas import HINGE, LOGISTIC, LossCode, pointwise, softmax
+from streamopt.online.boxes import Box, Boxed
 from streamopt.online.classic.steps import (
     ADAGRAD,
     ADAM,
@@ -56,7 +57,7 @@ from streamopt.online.classic.steps import (
     steps_weight,
 )
 from streamopt.online.loops import span
-from streamopt.online.rows import HUGE, Flags, Rows, borrow, entries_of, given_for, is_usable
+from streamopt.online.rows import HUGE, Rows, borrow, entries_of, given_for, is_usable
 from streamopt.online.scaling import (
     INVERSE,
     Scales,
@@ -93,21 +94,13 @@ class Weights(NamedTuple):
     record: int
 
 
+@Boxed
 @strict_kernel
-def learn_rows(
-    rows: Rows,
-    scores: Floats,
-    learned: Flags,
-    code: LossCode,
-    table: Floats,
-    scratch: Floats,
-    values: Floats,
-    dense: Floats,
-    sparse: Floats,
-    waiting: Floats,
-    slopes: Floats,
-) -> int:
+def learn_rows(box: Box) -> int:
     """Score each row and then learn it. Returns how many rows came before any divergence."""
+    rows, scores, learned, code, table, scratch, values, dense, sparse, waiting, slopes = (
+        box.contents
+    )
     rows, slopes, scales = borrow(rows), borrowed(slopes), scales_of(table, scratch)
     own = Weights(
         pointer(values),

@@ -18,6 +18,9 @@ from streamopt.online.rule import LinearRule, Objective, Part, moved, restated, 
 from streamopt.online.scaling import INVERSE, Scaler
 from streamopt.online.vectors import WIDE, aligned, enlarged
 
+# The rules whose steps do not shrink by themselves as rows add up.
+_STEADY_STEPS = at.SGD, at.MOMENTUM, at.ADAM
+
 
 class Descent(LinearRule):
     header = at.HEADER
@@ -38,7 +41,7 @@ class Descent(LinearRule):
             at.BETA: options.get("momentum", 0.0),
             at.DECAY: options.get("decay", 0.0),
             at.EPSILON: options.get("epsilon", options.get("smoothing", 0.0)),
-            at.BATCH_SIZE: optimizer.batch_size,
+            at.BATCH_SIZE: optimizer.batch_size or 1,
             at.IS_AVERAGED: options.get("average", False),
             at.L1: objective.l1,
             at.L2: objective.l2,
@@ -99,6 +102,8 @@ class Descent(LinearRule):
         values[at.STEPS] = self.sparse[:, at.LAST_STEP] = np.ceil(rows / values[at.BATCH_SIZE])
         values[at.MEAN_WEIGHT] = 1.0 if known is None else known.weight / rows
         weights = self.scaler.from_user_units(coef[:, :dense], np.atleast_1d(model.intercept))
+        if values[at.IS_GUARDED] and not values[at.POWER] and values[at.KIND] in _STEADY_STEPS:
+            values[at.BASE_RATE] /= np.sqrt(1 + rows / 100)
         if known is not None:
             self._take_curvature(known, dense)
         self.set_weights(weights, coef[:, dense:])
@@ -154,6 +159,7 @@ class Descent(LinearRule):
         frames, width = self._pool_scalers(parts), self.scaler.slots
         on_readings, second = np.zeros((2, self.outputs, width))
         on_sparse, voices = np.zeros((self.outputs, self.sparse_width)), np.zeros(self.sparse_width)
+        velocity = np.zeros((self.sparse_width, self.outputs))
         extras = np.zeros((self.sparse_width, 1 + self.outputs))
         kept = [at.ENERGY, *range(at.HEADER + SECOND, self.sparse.shape[1], FIELDS)]
         for part, (dense, sparse), (slots, scaler) in zip(parts, weights, frames, strict=True):
@@ -166,6 +172,7 @@ class Descent(LinearRule):
             say, features = np.where(is_new, part.share, 0.0) + 1e-12, part.sparse[: len(records)]
             voices[features] += say
             on_sparse[:, features] += say * sparse[:, : len(records)]
+            velocity[features] += say[:, None] * records[:, at.HEADER + FIRST :: FIELDS]
             extras[features] += say[:, None] * records[:, kept]
         voices[voices == 0] = 1.0
         self.dense[:, SECOND], self.sparse[: self.sparse_width, kept] = (
@@ -174,6 +181,8 @@ class Descent(LinearRule):
         )
         self.values[at.ROWS :] = values[at.ROWS :]
         self.set_weights(on_readings, on_sparse / voices)
+        if self.values[at.BETA]:  # A rare feature still has most of its last step in its velocity.
+            self.records[:, :, FIRST] = velocity / voices[:, None]
 
     def _first_for(self, weight: Any, second: Any, scale: Any) -> Any:
         """The FIRST that holds a weight at rest. FTRL derives the weight from it."""
