@@ -171,8 +171,10 @@ class Engine:
                 Part(e.rule, *part[1:], share)
                 for e, part, share in zip(engines, parts, shares, strict=True)
             ]
-            self.rule.merge(rules, since and since.rule)
-        self.monitor.merge([engine.monitor for engine in engines[1:]], since and since.monitor)
+            self.rule.merge(rules, since.rule if since else None)
+        self.monitor.merge(
+            [engine.monitor for engine in engines[1:]], since.monitor if since else None
+        )
 
     def _with_classes(self, classes: Classes) -> "Engine":
         if self.classes.seen == classes.seen:

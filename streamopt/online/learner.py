@@ -53,12 +53,17 @@ class Learner:
         if not isinstance(init, Model | None):
             raise SettingsError(f"init must be a Model, not {type(init).__name__}")
         loss = "logistic" if loss is None and init is None and classes is not None else loss
-        given = {"loss": loss and get_loss(loss), "l1": l1, "l2": l2, "intercept": intercept}
+        given: dict[str, Any] = {
+            "loss": loss and get_loss(loss),
+            "l1": l1,
+            "l2": l2,
+            "intercept": intercept,
+        }
         given |= {"columns": columns, "hypothesis": hypothesis}
         asked: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         chosen = asked if init is None else inherited(init, asked)
         settings = Settings(optimizer=get_optimizer(optimizer), **chosen)
-        self._start(settings, Encoder(settings.columns, init and init.schema))
+        self._start(settings, Encoder(settings.columns, init.schema if init else None))
         if init is not None:
             self._ready.take_over(init, self._widths()[0])
         if classes is not None:
@@ -66,7 +71,7 @@ class Learner:
 
     def _start(self, settings: Settings, encoder: Encoder) -> None:
         self._settings, self._encoder, self._encoding = settings, encoder, threading.Lock()
-        self._engine = settings.loss and self._new_engine(settings.loss)
+        self._engine = self._new_engine(settings.loss) if settings.loss else None
         self._left_out_early = 0  # while no target had picked the loss
         self._single: SingleRow | None = None
         self._model: Model | None = None
@@ -96,7 +101,7 @@ class Learner:
 
     @property
     def loss(self) -> Loss | None:
-        return self._engine and self._engine.objective.loss
+        return self._engine.objective.loss if self._engine else None
 
     @property
     def rows(self) -> int:
@@ -283,7 +288,8 @@ class Learner:
         engine.rule.widen(dense, sparse)
         parts = [(other._ready, *own) for other, own in zip(active, places, strict=True)]
         engine.merge(
-            [(engine, np.arange(dense), np.arange(sparse)), *parts], since and since._engine
+            [(engine, np.arange(dense), np.arange(sparse)), *parts],
+            since._engine if since else None,
         )
         return self
 
@@ -327,7 +333,7 @@ class Learner:
     def _repr_html_(self) -> str | None:
         from streamopt.model.display import learner_html
 
-        return self.loss and learner_html(self.model, self.progress)
+        return learner_html(self.model, self.progress) if self.loss else None
 
     def __repr__(self) -> str:
         return f"<Learner: {self.loss.name if self.loss else 'undecided'} loss, {self.rows:,} rows>"

@@ -44,7 +44,7 @@ def _start(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 @lower_builtin("iternext", _SpanType)  # type: ignore[untyped-decorator]
-@iternext_impl(RefType.UNTRACKED)
+@iternext_impl(RefType.UNTRACKED)  # type: ignore[untyped-decorator]
 def _next(context: Any, builder: Any, signature: Any, arguments: Any, result: Any) -> None:
     counter, stop, step = (builder.extract_value(arguments[0], field) for field in range(3))
     current = builder.load(counter)

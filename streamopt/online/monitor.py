@@ -65,7 +65,7 @@ class Monitor:
     def progress(self) -> Progress:
         values = self.values.tolist()
         sums = values[:RECENT], values[RECENT : 2 * RECENT]
-        means = [
+        means: Any = [
             part / own[WEIGHT] if own[WEIGHT] else math.nan for own in sums for part in own[1:]
         ]
         name = "accuracy" if values[CLASSIFIES] else "mae"

@@ -16,7 +16,7 @@ from streamopt.online.rows import Flags, Places
 from streamopt.online.scaling import CENTRE, INVERSE, MEAN, Scaler
 from streamopt.online.vectors import aligned, enlarged
 
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class LinearRule(ABC):
         mean = fills if known is None else known.centre[:dense]
         scale = np.zeros(dense) if known is None else known.spread[:dense]
         rows = 1.0 if known is None else max(rows_behind(model), 1)
-        unscaled = self.scaler.inherit(mean, scale, rows, coef[:, :dense].any(axis=0))
+        unscaled = self.scaler.inherit(mean, scale, rows, coef)
         if model.schema.bare_widths is None and dense == model.schema.dense_width:
             self.scaler.table[MEAN, 1 : dense + 1] = fills
         return unscaled

@@ -94,11 +94,11 @@ class Scaler:
         self.table[COUNTERS, SEEN] = np.max(count, initial=0)
         self.table[COUNTERS, VARYING] = np.count_nonzero(table[INVERSE])
 
-    def inherit(self, mean: Floats, scale: Floats, rows: float, in_use: Flags) -> Flags:
+    def inherit(self, mean: Floats, scale: Floats, rows: float, coef: Floats) -> Flags:
         """Take on a model's statistics. Returns the columns that have a weight but no scale."""
         self.adopt(mean, scale, rows)
         inverse = self.table[INVERSE, 1 : len(mean) + 1]
-        unscaled: Flags = in_use & (inverse == 0)
+        unscaled: Flags = coef[:, : len(mean)].any(axis=0) & (inverse == 0)
         inverse[unscaled] = 1.0
         return unscaled
 

@@ -85,6 +85,6 @@ def inherited(model: Model, asked: dict[str, Any]) -> dict[str, Any]:
             option: tuple(dict.fromkeys([*getattr(columns, option), *getattr(new, option)]))
             for option in ("drop", "text", "categorical", "numeric")
         }
-        columns = replace(new, **columns.roles | new.roles | lists)  # type: ignore[arg-type]
+        columns = replace(new, **columns.roles | new.roles | lists)
     penalties = {"l1": model.l1, "l2": 0.0 if is_prior else model.l2}
     return penalties | asked | fixed | {"columns": columns}

@@ -11,6 +11,7 @@ from streamopt.data import Encoder
 from streamopt.online.boxes import bound
 from streamopt.online.engine import Engine
 from streamopt.online.rows import Rows, frozen
+from streamopt.online.rule import LinearRule
 
 _NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64])
 _GIVEN = 3  # The target, the weight and the offset come before the dense values.
@@ -21,6 +22,7 @@ class SingleRow:
 
     def __init__(self, engine: Engine, encoder: Encoder, entries: int = 0) -> None:
         self.layout, self._engine, loss = encoder.layout, engine, engine.objective.loss
+        self._encoder = encoder
         self._widths = dense, sparse = encoder.dense_width, encoder.sparse_width
         self._lowest, classes = max(loss.lowest_target, -1e300), engine.classes
         self._places = (
@@ -36,6 +38,7 @@ class SingleRow:
             np.zeros(2 * entries + 16),
         )
         self._starts, self.scores = starts.data, np.zeros(engine.outputs)
+        self._bytes = self._numbers.data
         rows = Rows(
             frozen(self._numbers[None, _GIVEN:]),
             frozen(starts, np.int64),
@@ -59,7 +62,7 @@ class SingleRow:
             return False
         try:
             values = self._pick(x)
-            self._pack(self._numbers, 0, target, weight, 0.0, *values)
+            self._pack(self._bytes, 0, target, weight, 0.0, *values)
             self._starts[1] = 0
             return math.isfinite(sum(values))
         except (KeyError, TypeError, OverflowError, struct.error):
@@ -77,14 +80,22 @@ class SingleRow:
         self._starts[1] = count = len(slots)
         if len(dense) != self._widths[0] or count > len(self._indices):
             return False
-        self._pack(self._numbers, 0, target, weight, 0.0, *dense)
-        if count:
-            self._indices[:count], self._values[:count] = slots, values
-        return not count or max(slots) < self._widths[1]
+        self._pack(self._bytes, 0, target, weight, 0.0, *dense)
+        if not count:
+            return True
+        self._indices[:count], self._values[:count] = slots, values
+        if max(slots) < self._widths[1]:
+            return True
+        rule, sparse = self._engine.rule, self._encoder.sparse_width
+        if not isinstance(rule, LinearRule) or sparse > len(rule.sparse):
+            return False
+        self._widths = len(dense), sparse
+        rule.widen(*self._widths)  # There is room, so the arrays stay where they are.
+        return True
 
     def score(self) -> list[float]:
         self._run()
-        return self.scores.tolist()  # type: ignore[no-any-return]
+        return self.scores.tolist()
 
     def learn(self) -> Any:
         """The prediction that was made before learning."""

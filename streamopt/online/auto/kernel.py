@@ -34,6 +34,7 @@ from streamopt.online.auto.upkeep import (
     drop_covariances,
     follow_scaler,
     largest_stretch,
+    prefetch_records,
     pull_covered,
     stretch_sparse,
 )
@@ -75,6 +76,7 @@ def learn_rows(box: Box) -> int:
         y, weight, offset = given_for(rows, i)
         first, last = entries_of(rows, i)
         fetch(scales, rows, i)
+        prefetch_records(bank, rows, first, last)
         unusual, stretch = standardize(scales), largest_stretch(bank, rows, first, last)
         learned[i] = is_usable(y, weight, offset) and stretch <= HUGE
         regular = is_due(scales)

@@ -7,12 +7,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamopt.compiled import strict_kernel
 from streamopt.data.block import Floats
 from streamopt.online.auto import layout as at
-from streamopt.online.auto.layout import FILTERS, MEAN, PULL, SHOWN, VARIANCE
-from streamopt.online.rows import HUGE, TINY, Places
+from streamopt.online.auto.layout import (
+    FILTERS,
+    HEADER,
+    LAST_SEEN,
+    MEAN,
+    PULL,
+    SCALE,
+    SHOWN,
+    VARIANCE,
+)
+from streamopt.online.loops import span
+from streamopt.online.rows import TINY, Places
 from streamopt.online.rule import Part, moved, restated
 from streamopt.online.scaling import INVERSE, Scaler
+from streamopt.online.vectors import load4, pointer, shifted, store
 
 if TYPE_CHECKING:
     from streamopt.online.auto.rule import Filters
@@ -68,23 +80,31 @@ def _seen_from(into: Filters, own: Filters, slots: Places, scaler: Scaler) -> tu
 
 def merge_sparse(into: Filters, parts: Sequence[Part[Filters]], since: float) -> None:
     """Only the parts that have met a feature since they parted have a say in its weight."""
-    news = []
-    for part in parts:
-        (changed,) = np.nonzero(part.rule.sparse[: len(part.sparse), at.LAST_SEEN] > since)
-        news.append((part.sparse[changed], part.rule.sparse[changed]))
     voices = np.zeros(into.sparse_width)
-    for features, _ in news:
-        voices[features] += 1
-    (shared,), place = np.nonzero(voices > 1), np.cumsum(voices > 1) - 1
-    sums = np.zeros((len(shared), into.outputs, into.fields // FILTERS, FILTERS))
-    for features, records in news:
-        into.sparse[features] = records
-        is_shared = voices[features] > 1
-        terms = records[is_shared, at.HEADER :].reshape(-1, *sums.shape[1:])
-        terms[:, :, VARIANCE] = 1 / np.where(terms[:, :, VARIANCE] > 0, terms[:, :, VARIANCE], HUGE)
-        terms[:, :, MEAN] *= terms[:, :, VARIANCE]
-        sums[place[features[is_shared]]] += terms
-    sums /= voices[shared, None, None, None]
-    sums[:, :, VARIANCE] = 1 / sums[:, :, VARIANCE]
-    sums[:, :, MEAN] *= sums[:, :, VARIANCE]
-    into.records[shared] = sums.reshape(len(shared), into.outputs, into.fields)
+    for part in parts:
+        records = part.rule.sparse[: len(part.sparse)]
+        places = np.array(part.sparse[: len(records)], np.int64)
+        _fold_in(into.sparse, voices, records, places, since, into.fields)
+
+
+@strict_kernel
+def _fold_in(
+    merged: Floats, voices: Floats, records: Floats, places: Places, since: float, fields: int
+) -> None:
+    for feature in span(0, len(records)):
+        if records[feature, LAST_SEEN] <= since:
+            continue
+        length, earlier = records.shape[1], voices[places[feature]]
+        own = shifted(pointer(records), feature * length)
+        into = shifted(pointer(merged), places[feature] * length)
+        voices[places[feature]] += 1
+        if earlier == 0 or into[SCALE] == 0:
+            for j in span(0, length):
+                into[j] = own[j]
+        elif own[SCALE] > 0:
+            for j in span(HEADER, length, fields):
+                theirs, ours = earlier / load4(into, j + FILTERS), 1.0 / load4(own, j + FILTERS)
+                share = ours / (theirs + ours)
+                for k in span(j, j + fields, 2 * FILTERS):  # The means, and any pulls.
+                    store(into, k, load4(into, k) + (load4(own, k) - load4(into, k)) * share)
+                store(into, j + FILTERS, (earlier + 1) / (theirs + ours))

@@ -221,4 +221,4 @@ class Filters(LinearRule):
 
 def _reciprocal(values: Floats) -> Floats:
     """With zero for zero."""
-    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)  # type: ignore[no-any-return]
+    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)

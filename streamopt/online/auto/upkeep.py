@@ -29,7 +29,7 @@ from streamopt.online.auto.weights import pull_to_zero, shrink
 from streamopt.online.loops import span
 from streamopt.online.rows import Rows
 from streamopt.online.scaling import CENTRE, INVERSE, LATELY, STILLNESS, Scales
-from streamopt.online.vectors import WIDE, Pointer, load4, load8, shifted, store
+from streamopt.online.vectors import WIDE, Pointer, load4, load8, prefetch, shifted, store
 
 # One observation may shrink a variance by this factor at most, which keeps it above rounding error.
 MOST_SHRINKAGE = 1 - 1e-9
@@ -190,6 +190,14 @@ def pull_covered(bank: Bank, scales: Scales, output: int) -> None:
         own[PULL * n + j], own[SHOWN * n + j] = pull, mean != 0 or budget == 0
         for k in span(0, covered, WIDE):
             store(own, k, load8(own, k) - load8(matrix, j * covered + k) * (pull - old))
+
+
+@helper
+def prefetch_records(bank: Bank, rows: Rows, first: int, last: int) -> None:
+    """Ask for the records of as many entries again, which are about the next row's."""
+    for entry in span(last, min(2 * last - first, len(rows.indices))):
+        prefetch(bank.sparse, rows.indices[entry] * bank.record)
+        prefetch(bank.sparse, rows.indices[entry] * bank.record + WIDE + 1)
 
 
 @helper

@@ -113,7 +113,7 @@ class Descent(LinearRule):
         dense = len(centre)
         self._set_outputs(np.zeros(len(coef), int))
         self.widen(dense, coef.shape[1] - dense)
-        self.scaler.inherit(centre, scale, 1.0, coef[:, :dense].any(axis=0))
+        self.scaler.inherit(centre, scale, 1.0, coef)
         self.scaler.freeze()
         self.set_weights(self.scaler.from_user_units(coef[:, :dense], intercept), coef[:, dense:])
 
