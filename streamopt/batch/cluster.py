@@ -249,5 +249,7 @@ def _local_cluster(workers: int) -> Any:
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        # Ctrl-C reaches the whole process group, but the client must finish first.
+        preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
         silence_logs=logging.CRITICAL,  # A task's error is raised here anyway.
     )

@@ -1,5 +1,7 @@
 """Clients and clusters of every shape. Most workers here are threads, which start quickly."""
 
+import os
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -173,7 +175,7 @@ def test_other_versions_are_named_up_front(theirs, said, client):
         client.run(pretend, so.__version__, workers=[odd])
 
 
-def test_a_local_cluster_listens_on_loopback_only():
+def test_a_local_cluster_listens_on_loopback_only_and_outlives_ctrl_c():
     def listening():
         me = psutil.Process()
         sockets = [s for p in (me, *me.children(recursive=True)) for s in p.net_connections()]
@@ -183,6 +185,10 @@ def test_a_local_cluster_listens_on_loopback_only():
     with clusters.connect(workers=1) as client:
         assert len(clusters.wait_for_workers(client)) == 1
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
+        pids = client.run(os.getpid)
+        for pid in pids.values():
+            os.kill(pid, signal.SIGINT)
+        assert client.submit(os.getpid).result(60) in pids.values()
 
 
 def test_connecting_wrongly_is_refused():
