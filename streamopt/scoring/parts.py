@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from streamopt.batch.cluster import choose_client
 from streamopt.batch.shards.threads import THREADS, map_on_threads
-from streamopt.data import Block, Floats, Table, as_files, as_table
+from streamopt.data import Block, Files, Floats, Table, as_files, as_table
 from streamopt.errors import SettingsError
 from streamopt.model import Model
 from streamopt.model.lazy import is_lazy
 
 T = TypeVar("T")
 Task = Callable[[Model, Table, int], T]
+Work = Callable[[Table, int], T]
 
-_PART_ROWS = 1 << 17
+_PART_ROWS, _PIECE_BYTES = 1 << 17, 1 << 26
 _log = logging.getLogger("streamopt")
 
 
@@ -73,22 +76,9 @@ def _first_fault(table: Table) -> str:
     return str(replace(table.rejects[0], unit=table.unit)) if table.rejects else ""
 
 
-def _results(model: Model, rows: Rows, work: Callable[[Table, int], T], client: Any) -> Iterator[T]:
+def _results(model: Model, rows: Rows, work: Work[T], client: Any) -> Iterator[T]:
     if (files := as_files(rows.X)) is not None:
-        if not all(isinstance(given, str | None) for given in rows.vectors.values()):
-            raise SettingsError("with files, give the target, weights and offset as column names")
-        roles = {"target": rows.y, "weights": rows.weights, "offset": rows.offset}
-        # A column that training left out may have a role now.
-        drop = [name for name in model.schema.columns.drop if name not in roles.values()]
-        columns = replace(model.schema.columns, drop=drop, **roles)
-        if client is None:
-            tables = files.tables(columns, model.schema, rows.id_column)
-            return (work(table, number) for number, table in enumerate(tables))
-        from streamopt.scoring import graphs
-
-        return graphs.run(
-            work, graphs.read(files.pieces(columns, model.schema, rows.id_column)), client
-        )
+        return _from_files(model, files, rows, work, client)
     if rows.id_column is not None:
         raise SettingsError("id_column is for files; predictions for other data keep its order")
     if is_lazy(rows.X):
@@ -96,13 +86,31 @@ def _results(model: Model, rows: Rows, work: Callable[[Table, int], T], client: 
 
         chunks = graphs.align(rows.X, rows.vectors, model.schema.columns, client)
         return graphs.run(work, chunks, client)
-    return _on_threads(as_table(rows.X, **rows.vectors, columns=model.schema.columns), work)
+    table = as_table(rows.X, **rows.vectors, columns=model.schema.columns)
+    starts = range(0, max(table.rows, 1), _PART_ROWS)
+    return _on_threads([partial(table.take, slice(at, at + _PART_ROWS)) for at in starts], work)
 
 
-def _on_threads(table: Table, work: Callable[[Table, int], T]) -> Iterator[T]:
-    def part(number: int) -> T:
-        return work(table.take(slice(number * _PART_ROWS, (number + 1) * _PART_ROWS)), number)
+def _from_files(model: Model, files: Files, rows: Rows, work: Work[T], client: Any) -> Iterator[T]:
+    if not all(isinstance(given, str | None) for given in rows.vectors.values()):
+        raise SettingsError("with files, give the target, weights and offset as column names")
+    roles = {"target": rows.y, "weights": rows.weights, "offset": rows.offset}
+    # A column that training left out may have a role now.
+    drop = [name for name in model.schema.columns.drop if name not in roles.values()]
+    reading = replace(model.schema.columns, drop=drop, **roles), model.schema, rows.id_column
+    if client is not None:
+        from streamopt.scoring import graphs
 
-    numbers = range(max(-(-table.rows // _PART_ROWS), 1))
+        return graphs.run(work, graphs.read(files.pieces(*reading)), client)
+    # A piece is read whole, so pipes and files that cannot be cut up are read in one run instead.
+    pieces = files.pieces(*reading) if all(map(os.path.isfile, files.expanded())) else []
+    if len(pieces) > 1 and all(piece.bounds and piece.size < _PIECE_BYTES for piece in pieces):
+        return _on_threads([piece.read for piece in pieces], work)
+    return (work(table, number) for number, table in enumerate(files.tables(*reading)))
+
+
+def _on_threads(readers: list[Callable[[], Table]], work: Work[T]) -> Iterator[T]:
+    numbers = range(len(readers))
     for start in numbers[:: 4 * THREADS]:
-        yield from map_on_threads(part, numbers[start : start + 4 * THREADS])
+        group = numbers[start : start + 4 * THREADS]
+        yield from map_on_threads(lambda number: work(readers[number](), number), group)

@@ -103,6 +103,7 @@ def test_a_cluster_gives_the_same_answers(run, model, frame, cluster):
     pd.testing.assert_frame_equal(
         pd.read_csv(io.StringIO(run(f"predict m in {on}").stdout)), expected
     )
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(run("predict m in").stdout)), expected)
     run(f"predict m in -o parts/ --output-format parquet {on}")
     assert len(list(Path("parts").iterdir())) == 3
     pd.testing.assert_frame_equal(read_parts("parts", pd.read_parquet), expected)
