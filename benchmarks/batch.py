@@ -69,10 +69,19 @@ def in_process():
         yield race(case, lambda X=X, y=y: ours(X, y), peers, score, best)
 
 
-def on_cluster():
+def persisted(client, X, y):
     import dask.array as da
-    from dask_ml.linear_model import LogisticRegression
     from distributed import wait
+
+    rows = len(y) // CHUNKS
+    with client.as_current(), warnings.catch_warnings(action="ignore"):
+        lazy = client.persist([da.from_array(X, (rows, -1)), da.from_array(y, rows)])
+        wait(lazy)
+    return lazy
+
+
+def on_cluster():
+    from dask_ml.linear_model import LogisticRegression
 
     from streamopt.batch.cluster import connect
 
@@ -83,10 +92,7 @@ def on_cluster():
     for kind in KINDS:
         X, y, score, best = headline(kind)
         with connect(workers=2, scheduler=None) as client, client.as_current():
-            rows = len(y) // CHUNKS
-            with warnings.catch_warnings(action="ignore"):
-                lazy = client.persist([da.from_array(X, (rows, -1)), da.from_array(y, rows)])
-                wait(lazy)
+            lazy = persisted(client, X, y)
             # ADMM and, on correlated columns, lbfgs take many times as long as these.
             peers = {
                 f"dask-ml {solver}": [
@@ -101,10 +107,8 @@ def on_cluster():
 
 
 def spark():
-    import dask.array as da
     import pyarrow as pa
     import pyarrow.parquet as pq
-    from distributed import wait
     from pyspark.ml.classification import LogisticRegression
     from pyspark.ml.functions import array_to_vector
     from pyspark.sql import SparkSession
@@ -120,21 +124,20 @@ def spark():
     session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
     for kind in KINDS:
         X, y, score, best = headline(kind)
-        rows = len(y) // CHUNKS
         with tempfile.TemporaryDirectory() as folder, connect(workers=2, scheduler=None) as client:
             features = pa.FixedSizeListArray.from_arrays(X.ravel(), X.shape[1])
             table = pa.table({"x": features, "label": y})
             plain = {"compression": None, "use_dictionary": False}
-            pq.write_table(table, f"{folder}/rows.parquet", row_group_size=rows, **plain)
+            pq.write_table(
+                table, f"{folder}/rows.parquet", row_group_size=len(y) // CHUNKS, **plain
+            )
             frame = session.read.parquet(folder).select(
                 array_to_vector("x").alias("features"), "label"
             )
             frame = frame.cache()
             frame.count()
             LogisticRegression(maxIter=3).fit(frame)  # Lets the JVM compile.
-            with warnings.catch_warnings(action="ignore"):
-                lazy = client.persist([da.from_array(X, (rows, -1)), da.from_array(y, rows)])
-                wait(lazy)
+            lazy = persisted(client, X, y)
 
             def mllib(tol, frame=frame, l2=1 / X.shape[0]):
                 peer = LogisticRegression(regParam=l2, standardization=False, tol=tol).fit(frame)

@@ -106,11 +106,11 @@ def _verified_body(path: FilePath, expected: str) -> tuple[int, memoryview]:
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path`, durably, only if the block finishes."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():  # Renaming would destroy a device or a pipe.
+    if Path(path).exists() and not Path(path).is_file():  # Renaming would destroy a device or pipe.
         with open(path, "wb") as file:
             yield file
         return
+    target = Path(path).resolve()
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with open(partial, "xb") as file:

@@ -90,12 +90,12 @@ class Model:
             return shares
         if len(self.classes) < 2:
             return np.ones((len(raw), len(self.classes)))
-        odds_against = np.empty((len(raw), 2))
-        odds_against[:, 0], odds_against[:, 1] = raw, -raw
-        with np.errstate(over="ignore"):
-            np.exp(odds_against, out=odds_against)
-        odds_against += 1
-        return np.reciprocal(odds_against, out=odds_against)
+        odds, shares = np.minimum(raw, 700), np.empty((len(raw), 2))
+        np.exp(odds, out=odds)
+        total = odds + 1
+        np.divide(1, total, out=shares[:, 0])
+        np.divide(odds, total, out=shares[:, 1])
+        return shares
 
     def coefficient_table(self, level: float = 0.95) -> dict[str, NDArray[Any]]:
         """Columns for a frame: the intercept and each coefficient, with intervals where known."""
