@@ -4,6 +4,7 @@ Each broken run must end with the model, rejects and predictions of an unbroken 
 """
 
 import argparse
+import logging
 import random
 from contextlib import ExitStack
 from pathlib import Path
@@ -37,6 +38,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kafka", action="store_true", help="read a topic instead of a file")
     options = parser.parse_args()
+    logging.disable()
     with TemporaryDirectory() as folder, ExitStack() as stack:
         if options.kafka:
             kafka = stack.enter_context(ApacheKafka(folder))

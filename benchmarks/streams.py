@@ -96,7 +96,7 @@ def learn(folder, *arguments):
         options = ["--target", "y", "--checkpoint", own, "-o", own / "model", "--json"]
         return json.loads(run("-m", "streamopt.cli", "learn", *arguments, *options).stdout)
 
-    return best_time(work, repeats=3, enough=6)
+    return best_time(work, repeats=3, enough=15)
 
 
 def against_vw(case, block):
@@ -140,14 +140,14 @@ def kafka_json(rows=2_000_000, river_rows=200_000):
     yield Figure(case, rates[0], peer, rates[1], "k messages/s", True, remark)
 
 
-def two_workers():
+def two_workers(blocks=BLOCKS):
     from distributed import LocalCluster
 
     block, results = numeric_block(), []
     local = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with TemporaryDirectory() as name:
         halves = enumerate(block.iter_slices(BLOCK_ROWS // 2))
-        files = [write_csv(half, Path(name, f"{at}.csv")) for at, half in halves]
+        files = [write_csv(half, Path(name, f"{at}.csv"), blocks) for at, half in halves]
         warm = [write_csv(block[:50_000], Path(name, f"warm{at}.csv"), 1) for at in range(2)]
         for workers in (2, 1):
             with LocalCluster(n_workers=workers, threads_per_worker=1, **local) as cluster:
@@ -157,7 +157,7 @@ def two_workers():
     (two, ours), (one, theirs) = results
     remark = f"log loss {ours['loss']:.5f} against {theirs['loss']:.5f}"
     yield Figure(
-        "10M rows in two files, 2 workers of one thread", two, "1 worker", one, remark=remark
+        f"{blocks}M rows in two files, 2 workers of one thread", two, "1 worker", one, remark=remark
     )
 
 

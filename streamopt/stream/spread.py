@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_GRACE_SECONDS, _LOOK_SECONDS = 5.0, 0.25
+_GRACE_SECONDS, _LOOK_SECONDS, _POLL_SECONDS = 5.0, 0.5, 0.01
 
 
 class Spread:
@@ -106,7 +106,7 @@ class Spread:
         """Dask runs a dead worker's turn again elsewhere. None if the round is given up."""
         roster, deadline = self._roster, time.monotonic() + seconds + _GRACE_SECONDS
         while not all(future.done() for future in futures.values()):
-            time.sleep(0.002)
+            time.sleep(_POLL_SECONDS)
             if time.monotonic() - roster.looked_at > _LOOK_SECONDS:
                 roster.look()
                 if self._stop.is_set() and (time.monotonic() > deadline or not roster.running):

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import dask
 import pytest
 
 import streamopt as so
@@ -77,16 +78,22 @@ def test_a_workers_fault_reaches_the_user(client, files):
         consume(PARTS[0], client=client)
 
 
-def test_a_killed_worker_loses_and_repeats_nothing(tmp_path):
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_killed_or_frozen_worker_loses_and_repeats_nothing(tmp_path, blow):
     files = [write_csv(tmp_path / f"{at}.csv", part[:2000]) for at, part in enumerate(PARTS)]
     with (
+        dask.config.set({"streamopt.worker-timeout": "4s"} if blow == signal.SIGSTOP else {}),
         so.connect(workers=2) as client,
         running(files, client=client, follow=True, merge_seconds=0.2, **SCORED) as run,
     ):
         run.wait_for_rows(6000)
         victim = min(client.run(os.getpid).values())
+        os.kill(victim, blow)
         for file, part in zip(files, PARTS, strict=True):
             append(file, as_csv(part[2000:], header=""))
-        os.kill(victim, signal.SIGKILL)
-        run.wait_for_rows(12_000)
+        try:
+            run.wait_for_rows(12_000)
+        finally:
+            if blow == signal.SIGSTOP:
+                os.kill(victim, signal.SIGCONT)
     assert (run.outcome.rows, scored(tmp_path)) == (12_000, EVERY_ID)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from threading import Event
 from typing import Any
 
@@ -33,6 +32,9 @@ log = logging.getLogger(__name__)
 # How long a first start waits for the topic. Once there is a checkpoint the address is known to
 # be right, and the wait has no end.
 _PATIENCE_SECONDS, _PATIENCE_TO_DRAIN = 60.0, 10.0
+_MESSAGES_AT_ONCE, _FETCH_SECONDS = 500, 0.04
+_BOTH_ENDS = ("earliest", "latest")
+_UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED)
 
 
 @dataclass
@@ -90,6 +92,30 @@ class KafkaSource(Source):
             topic.finish_commit()
 
 
+@dataclass
+class _Batch:
+    values: list[Any] = field(default_factory=list)
+    partitions: list[Any] = field(default_factory=list)
+    offsets: list[Any] = field(default_factory=list)
+    events: list[Message] = field(default_factory=list)
+
+
+def _fetch(consumer: Consumer, limit: int) -> _Batch:
+    """Messages are taken a few at a time, because many of them set off Python's cycle collector."""
+    batch, deadline = _Batch(), time.monotonic() + _FETCH_SECONDS
+    while wanted := min(limit - len(batch.values), _MESSAGES_AT_ONCE):
+        messages = consumer.consume(wanted, POLL_SECONDS)
+        if any(map(Message.error, messages)):
+            batch.events += [message for message in messages if message.error()]
+            messages = [message for message in messages if not message.error()]
+        batch.values += map(Message.value, messages)
+        batch.partitions += map(Message.partition, messages)
+        batch.offsets += map(Message.offset, messages)
+        if len(messages) < wanted or time.monotonic() > deadline:
+            break
+    return batch
+
+
 class _Reader:
     def __init__(
         self, source: KafkaSource, topic: Topic, consumer: Consumer, cursor: Cursor, demand: Demand
@@ -112,17 +138,19 @@ class _Reader:
             if shape.origin != self._origin:
                 raise self._source.another_topic()
             self._assign(dict.fromkeys(shape.partitions, 0))
-        messages = self._consumer.consume(min(self._demand.limit, BATCH_MESSAGES), POLL_SECONDS)
-        events = [m for m in messages if m.error()] if any(map(Message.error, messages)) else []
-        messages = [m for m in messages if not m.error()] if events else messages
+        batch = _fetch(self._consumer, min(self._demand.limit, BATCH_MESSAGES))
+        errors: list[Any] = [event.error() for event in batch.events]
+        # Messages after some that cannot be decoded would carry the position past those.
+        if grave := [error for error in errors if error.fatal() or error.code() in _UNREADABLE]:
+            raise InputError(self._topic.cannot_read(grave[0]))
         moved, records = Cursor(), None
-        if messages:
-            self._fault, records = None, self._parsed(messages)
-            last: Any = dict(zip(map(Message.partition, messages), messages, strict=True))
-            moved = self._move({p: message.offset() + 1 for p, message in last.items()})
+        if batch.values:
+            self._fault, records = None, self._parsed(batch)
+            last = dict(zip(batch.partitions, batch.offsets, strict=True))
+            moved = self._move({partition: offset + 1 for partition, offset in last.items()})
             moved = replace(moved, parser=self._parser.to_state())
         yield self._delivery(records, moved)
-        for event in events:
+        for event in batch.events:
             yield self._handle(event)
 
     def _assign(self, offsets: dict[int, int]) -> None:
@@ -131,21 +159,14 @@ class _Reader:
             self._next |= new
             self._consumer.incremental_assign([TopicPartition(self._name, *p) for p in new.items()])
 
-    def _parsed(self, messages: list[Message]) -> Records:
-        values: Any = list(map(Message.value, messages))
+    def _parsed(self, batch: _Batch) -> Records:
+        def places(at: Any) -> dict[str, Any]:
+            return {
+                "partition": np.take(batch.partitions, at),
+                "offset": np.take(batch.offsets, at),
+            }
 
-        @cache
-        def places() -> dict[str, Any]:
-            getters: dict[str, Any] = {"partition": Message.partition, "offset": Message.offset}
-            return {key: np.fromiter(map(get, messages), np.int64) for key, get in getters.items()}
-
-        table, rejects = self._parser.parse_messages(values)
-        return Records(
-            table,
-            rejects,
-            values.__getitem__,
-            lambda at: {key: column[at] for key, column in places().items()},
-        )
+        return Records(*self._parser.parse_messages(batch.values), batch.values.__getitem__, places)
 
     def _move(self, offsets: dict[int, int]) -> Cursor:
         later = {p: offset for p, offset in offsets.items() if offset > self._next[p]}
@@ -167,10 +188,7 @@ class _Reader:
             return self._delivery(None, self._move({partition: event.offset()}))
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
             return self._after_gap(partition)
-        self._fault = f"cannot read {self._source.kafka.url}: {self._topic.explain(error)}"
-        # Going on after a batch that cannot be decoded would skip its records.
-        if error.fatal() or error.code() in _UNREADABLE:
-            raise InputError(self._fault)
+        self._fault = self._topic.cannot_read(error)
         return self._delivery(None, Cursor())
 
     def _after_gap(self, partition: int) -> Delivery:
@@ -193,10 +211,6 @@ class _Reader:
         del self._next[partition]
         self._assign(offset)
         return self._delivery(None, Cursor(_named(offset)), lost)
-
-
-_BOTH_ENDS = ("earliest", "latest")
-_UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED)
 
 
 def _named(numbers: dict[int, int]) -> dict[str, int]:

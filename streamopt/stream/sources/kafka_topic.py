@@ -59,11 +59,11 @@ class Topic:
         try:
             return client({**self._settings, "error_cb": on_error})
         except KafkaException as error:
-            cause = self.explain(error.args[0])
+            cause = without_secrets(error.args[0].str(), self._settings)
             raise SettingsError(f"{self._kafka.properties}: {cause}") from None
 
-    def explain(self, error: KafkaError) -> str:
-        return without_secrets(error.str(), self._settings)
+    def cannot_read(self, error: KafkaError) -> str:
+        return f"cannot read {self._kafka.url}: {without_secrets(error.str(), self._settings)}"
 
     def shape(self) -> Shape:
         name = self._kafka.topic
@@ -138,10 +138,8 @@ class Topic:
             faults = [*reversed(heard), error.args[0]]
             denial = next((fault for fault in faults if _is_denial(fault)), None)
             is_answer = error.args[0].code() > 0
-            cause = self.explain(denial or faults[-1 if is_answer else 0])
-            raise UnavailableError(
-                f"cannot read {self._kafka.url}: {cause}", bool(denial)
-            ) from None
+            message = self.cannot_read(denial or faults[-1 if is_answer else 0])
+            raise UnavailableError(message, bool(denial)) from None
         finally:
             self._admin.poll(0)
             self._faults.clear()

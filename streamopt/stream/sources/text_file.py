@@ -61,6 +61,9 @@ class TextFile:
         return {"mark": self.mark.to_state(), "line": self._lines.parser.line, **self.extras}
 
     def _fill(self, size: int) -> None:
+        with suppress(OSError):  # A read that ends with a line is passed on without a copy.
+            beyond = os.pread(self.stream.fileno(), 4096, self.read_mark.offset + size)
+            size += beyond.find(b"\n") + 1
         data = self.stream.read(size)
         self._lines.waiting += data
         self.read_mark, self.is_at_end = self.read_mark.past(data), len(data) < size
