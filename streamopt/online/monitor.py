@@ -128,54 +128,6 @@ class Monitor:
         self.by_class = np.array(state["by_class"], float).reshape(SPARE + 1, max(classes, 2))
 
 
-@Boxed
-@strict_kernel
-def _watch(box: Box) -> int:
-    """Returns the number of rows, or minus the number done if the drift detector should look."""
-    rows, scores, learned, code, state, by_class, losses, signal, first = box.contents
-    rows, by_class = borrow(rows), borrowed(by_class)
-    values, outputs, chances = pointer(state), scores.shape[1], by_class[SPARE]
-    is_plain = code.kind == LOGISTIC and outputs == 1
-    if is_plain and first == 0:
-        _judge_plain(pointer(rows.target), pointer(scores), pointer(losses), len(scores))
-    for i in span(first, len(scores)):
-        y, weight, offset = given_for(rows, i)
-        row = shifted(pointer(scores), i * outputs)
-        if is_plain:
-            loss, metric = losses[i], 1.0 * ((row[0] > 0.5) == (y > 0))
-        else:
-            loss, metric = _judge(values, code, y if learned[i] else 0.0, row, outputs, chances)
-        if not learned[i]:
-            values[LEFT_OUT] += 1
-            continue
-        if values[CLASSIFIES]:
-            if by_class[GUESS_LOSS, 0] == 0:
-                _guess_classes(values, code, by_class, outputs)
-            base_loss, base_metric = by_class[GUESS_LOSS, int(y)], by_class[GUESS_METRIC, int(y)]
-            by_class[TOTAL, int(y)] += weight
-        else:
-            base_loss, base_metric = _guess_number(values, code, y, weight, offset)
-        losses[i] = loss = min(loss, HUGE * HUGE)
-        terms = vector4(loss, min(metric, HUGE), base_loss, base_metric) * weight
-        store(values, LOSS, load4(values, LOSS) + terms)
-        store(values, RECENT + LOSS, load4(values, RECENT + LOSS) * _FADING + terms)
-        values[WEIGHT] += weight
-        values[RECENT + WEIGHT] = values[RECENT + WEIGHT] * _FADING + weight
-        values[ROWS] += 1
-        values[WINDOW_ROWS] += 1
-        values[WINDOW_WEIGHT] += weight
-        if weight > 0:  # One wild row is no drift.
-            cap = 12 * values[USUAL] ** 3 if values[WINDOWS] > 4 and values[USUAL] > 0 else HUGE
-            values[WINDOW_LOSS] += weight * min(signal[i], cap)
-        # Windows lengthen with the stream, so that looking at them never costs much.
-        is_full = values[WINDOW_ROWS] >= min(32 + values[ROWS] * (1 / 1024), 128.0)
-        if is_full or values[ROWS] < 32:
-            by_class[GUESS_LOSS, 0] = 0.0
-        if is_full and _close_window(values):
-            return -(i + 1)
-    return len(scores)
-
-
 @helper
 def _judge_plain(targets: Pointer, scores: Pointer, losses: Pointer, count: int) -> None:
     """The logistic loss has a loop to itself, which the compiler vectorises."""
@@ -272,3 +224,52 @@ def _close_window(values: Pointer) -> bool:
     values[HISTORY + _HISTORY - 1] = surprise
     values[CONCERN] = max(values[CONCERN] + surprise - _SLACK, 0.0)
     return bool(values[CONCERN] > _THRESHOLD)
+
+
+# Below its helpers, so that their files count toward the name of its cache entry.
+@Boxed
+@strict_kernel
+def _watch(box: Box) -> int:
+    """Returns the number of rows, or minus the number done if the drift detector should look."""
+    rows, scores, learned, code, state, by_class, losses, signal, first = box.contents
+    rows, by_class = borrow(rows), borrowed(by_class)
+    values, outputs, chances = pointer(state), scores.shape[1], by_class[SPARE]
+    is_plain = code.kind == LOGISTIC and outputs == 1
+    if is_plain and first == 0:
+        _judge_plain(pointer(rows.target), pointer(scores), pointer(losses), len(scores))
+    for i in span(first, len(scores)):
+        y, weight, offset = given_for(rows, i)
+        row = shifted(pointer(scores), i * outputs)
+        if is_plain:
+            loss, metric = losses[i], 1.0 * ((row[0] > 0.5) == (y > 0))
+        else:
+            loss, metric = _judge(values, code, y if learned[i] else 0.0, row, outputs, chances)
+        if not learned[i]:
+            values[LEFT_OUT] += 1
+            continue
+        if values[CLASSIFIES]:
+            if by_class[GUESS_LOSS, 0] == 0:
+                _guess_classes(values, code, by_class, outputs)
+            base_loss, base_metric = by_class[GUESS_LOSS, int(y)], by_class[GUESS_METRIC, int(y)]
+            by_class[TOTAL, int(y)] += weight
+        else:
+            base_loss, base_metric = _guess_number(values, code, y, weight, offset)
+        losses[i] = loss = min(loss, HUGE * HUGE)
+        terms = vector4(loss, min(metric, HUGE), base_loss, base_metric) * weight
+        store(values, LOSS, load4(values, LOSS) + terms)
+        store(values, RECENT + LOSS, load4(values, RECENT + LOSS) * _FADING + terms)
+        values[WEIGHT] += weight
+        values[RECENT + WEIGHT] = values[RECENT + WEIGHT] * _FADING + weight
+        values[ROWS] += 1
+        values[WINDOW_ROWS] += 1
+        values[WINDOW_WEIGHT] += weight
+        if weight > 0:  # One wild row is no drift.
+            cap = 12 * values[USUAL] ** 3 if values[WINDOWS] > 4 and values[USUAL] > 0 else HUGE
+            values[WINDOW_LOSS] += weight * min(signal[i], cap)
+        # Windows lengthen with the stream, so that looking at them never costs much.
+        is_full = values[WINDOW_ROWS] >= min(32 + values[ROWS] * (1 / 1024), 128.0)
+        if is_full or values[ROWS] < 32:
+            by_class[GUESS_LOSS, 0] = 0.0
+        if is_full and _close_window(values):
+            return -(i + 1)
+    return len(scores)

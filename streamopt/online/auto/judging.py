@@ -206,6 +206,8 @@ def _watch_first(values: Pointer, behind: Vector) -> None:
         kept = values[MEMORY] / 2
         for member in span(0, FILTERS):
             if values[LEAD + member] > _MOST_LEAD:
-                kept = min(kept, values[LEAD_ROWS + member] / 4)
+                kept = min(kept, values[LEAD_ROWS + member] / 8)
             values[LEAD + member] = values[LEAD_ROWS + member] = 0.0
         values[FORGET], values[MEMORY] = values[MEMORY] / kept, kept
+        # Its record no longer says how it will do, so it gets a fresh hearing.
+        store(values, TRUST, load4(values, TRUST) * 0.9 + vector4(0.1, 0.0, 0.0, 0.0))

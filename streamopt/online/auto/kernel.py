@@ -64,54 +64,6 @@ from streamopt.online.scaling import (
 from streamopt.online.vectors import borrowed, load4, shifted, store, total, vector4
 
 
-@Boxed
-@strict_kernel
-def learn_rows(box: Box) -> int:
-    """Score each row and then learn it. Returns the number of rows, which is all of them."""
-    rows, scores, learned, code, table, scratch, state, work, chances, drift_signal = box.contents
-    values, dense, covariance, marks, sparse = state
-    rows, chances, scales = borrow(rows), borrowed(chances), scales_of(table, scratch)
-    bank = bank_of(values, dense, covariance, marks, sparse, work)
-    for i in span(0, len(scores)):
-        y, weight, offset = given_for(rows, i)
-        first, last = entries_of(rows, i)
-        fetch(scales, rows, i)
-        prefetch_records(bank, rows, first, last)
-        unusual, stretch = standardize(scales), largest_stretch(bank, rows, first, last)
-        learned[i] = is_usable(y, weight, offset) and stretch <= HUGE
-        regular = is_due(scales)
-        restate = unusual or regular or values[FORGET] > 0
-        # Upkeep may move the weights, so such a row is scored before it.
-        early = restate or stretch > 2 or not learned[i] or weight == 0
-        if early:
-            for k in span(0, bank.outputs):
-                scores[i, k] = predict(bank, scales.x, rows, first, last, k) + offset
-            if not learned[i] or weight == 0:
-                continue
-            if restate and not admit(scales):
-                learned[i] = False
-                continue
-            stretch_sparse(bank, rows, first, last)
-        observe(scales)
-        if restate:
-            refresh(scales, regular)
-            follow_scaler(bank, scales, regular)
-            standardize(scales)
-            if values[STEPS] == 0:
-                _start_at_target(bank, scales, y, offset)
-        for k in span(0, bank.outputs):
-            score_dense(bank, scales.x, k)
-            if last > first:
-                score_sparse(bank, rows, first, last, k)
-            if not early:
-                blended = total(load4(bank.work, k * WORK + SCORE) * load4(bank.values, BLEND))
-                scores[i, k] = blended + offset
-        learned[i] = _update(bank, scales, code, rows, i, chances)
-        # The blend recovers from a change too soon for its loss to show it. The slow filter's does.
-        drift_signal[i] = bank.work[LOSS + STEADY_FILTERS]
-    return len(scores)
-
-
 @helper
 def _start_at_target(bank: Bank, scales: Scales, y: float, offset: float) -> None:
     """The first target says where the intercept should start, however far from zero that is."""
@@ -165,3 +117,52 @@ def _update(
             pull_covered(bank, scales, k)
     retrust(bank, tempering, share, varying + 1)
     return True
+
+
+# Below its helpers, so that their files count toward the name of its cache entry.
+@Boxed
+@strict_kernel
+def learn_rows(box: Box) -> int:
+    """Score each row and then learn it. Returns the number of rows, which is all of them."""
+    rows, scores, learned, code, table, scratch, state, work, chances, drift_signal = box.contents
+    values, dense, covariance, marks, sparse = state
+    rows, chances, scales = borrow(rows), borrowed(chances), scales_of(table, scratch)
+    bank = bank_of(values, dense, covariance, marks, sparse, work)
+    for i in span(0, len(scores)):
+        y, weight, offset = given_for(rows, i)
+        first, last = entries_of(rows, i)
+        fetch(scales, rows, i)
+        prefetch_records(bank, rows, first, last)
+        unusual, stretch = standardize(scales), largest_stretch(bank, rows, first, last)
+        learned[i] = is_usable(y, weight, offset) and stretch <= HUGE
+        regular = is_due(scales)
+        restate = unusual or regular or values[FORGET] > 0
+        # Upkeep may move the weights, so such a row is scored before it.
+        early = restate or stretch > 2 or not learned[i] or weight == 0
+        if early:
+            for k in span(0, bank.outputs):
+                scores[i, k] = predict(bank, scales.x, rows, first, last, k) + offset
+            if not learned[i] or weight == 0:
+                continue
+            if restate and not admit(scales):
+                learned[i] = False
+                continue
+            stretch_sparse(bank, rows, first, last)
+        observe(scales)
+        if restate:
+            refresh(scales, regular)
+            follow_scaler(bank, scales, regular)
+            standardize(scales)
+            if values[STEPS] == 0:
+                _start_at_target(bank, scales, y, offset)
+        for k in span(0, bank.outputs):
+            score_dense(bank, scales.x, k)
+            if last > first:
+                score_sparse(bank, rows, first, last, k)
+            if not early:
+                blended = total(load4(bank.work, k * WORK + SCORE) * load4(bank.values, BLEND))
+                scores[i, k] = blended + offset
+        learned[i] = _update(bank, scales, code, rows, i, chances)
+        # The blend recovers from a change too soon for its loss to show it. The slow filter's does.
+        drift_signal[i] = bank.work[LOSS + STEADY_FILTERS]
+    return len(scores)

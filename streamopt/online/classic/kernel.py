@@ -94,57 +94,6 @@ class Weights(NamedTuple):
     record: int
 
 
-@Boxed
-@strict_kernel
-def learn_rows(box: Box) -> int:
-    """Score each row and then learn it. Returns how many rows came before any divergence."""
-    rows, scores, learned, code, table, scratch, values, dense, sparse, waiting, slopes = (
-        box.contents
-    )
-    rows, slopes, scales = borrow(rows), borrowed(slopes), scales_of(table, scratch)
-    own = Weights(
-        pointer(values),
-        pointer(dense),
-        pointer(sparse),
-        pointer(waiting),
-        len(dense),
-        sparse.shape[1],
-    )
-    for i in span(0, len(scores)):
-        y, weight, offset = given_for(rows, i)
-        fetch(scales, rows, i)
-        learned[i], norm = is_usable(y, weight, offset), 0.0
-        for attempt in span(0, 2):  # A row that changes the scaler is scored again.
-            unusual = standardize(scales)
-            for k in span(0, own.outputs):
-                slopes[k], prediction, norm = _score(own, scales, rows, i, k)
-                if attempt == 0:
-                    scores[i, k] = prediction + offset
-            if attempt == 1 or not learned[i] or weight == 0:
-                break
-            regular = is_due(scales)
-            learned[i] = norm <= HUGE * HUGE and (not (unusual or regular) or admit(scales))
-            if not learned[i]:
-                break
-            observe(scales)
-            if not (unusual or regular):
-                break
-            refresh(scales, regular)
-            _follow_scaler(own, scales)
-        if not learned[i] or weight == 0:
-            continue
-        _note_target(own.values, scales, y, weight, offset)
-        if _find_slopes(own.values, code, y, weight, offset, norm, slopes):
-            _gather(own, scales, rows, i, slopes)
-        elif values[IS_GUARDED]:
-            learned[i] = False
-        else:
-            return i
-        if values[IN_BATCH] >= values[BATCH_SIZE]:
-            _step(own, scales)
-    return len(scores)
-
-
 @helper
 def _score(own: Weights, scales: Scales, rows: Rows, i: int, k: int) -> tuple[float, float, float]:
     """The score that is learned from, the one that is predicted, and the row's squared length."""
@@ -325,3 +274,55 @@ def settle_all(values: Floats, sparse: Floats, weights: Floats) -> None:
         for k in span(0, weights.shape[0]):
             weight, first = settled(pointer(values), record, HEADER + k * FIELDS)
             weights[k, feature] = shown(pointer(values), weight, first)
+
+
+# Below its helpers, so that their files count toward the name of its cache entry.
+@Boxed
+@strict_kernel
+def learn_rows(box: Box) -> int:
+    """Score each row and then learn it. Returns how many rows came before any divergence."""
+    rows, scores, learned, code, table, scratch, values, dense, sparse, waiting, slopes = (
+        box.contents
+    )
+    rows, slopes, scales = borrow(rows), borrowed(slopes), scales_of(table, scratch)
+    own = Weights(
+        pointer(values),
+        pointer(dense),
+        pointer(sparse),
+        pointer(waiting),
+        len(dense),
+        sparse.shape[1],
+    )
+    for i in span(0, len(scores)):
+        y, weight, offset = given_for(rows, i)
+        fetch(scales, rows, i)
+        learned[i], norm = is_usable(y, weight, offset), 0.0
+        for attempt in span(0, 2):  # A row that changes the scaler is scored again.
+            unusual = standardize(scales)
+            for k in span(0, own.outputs):
+                slopes[k], prediction, norm = _score(own, scales, rows, i, k)
+                if attempt == 0:
+                    scores[i, k] = prediction + offset
+            if attempt == 1 or not learned[i] or weight == 0:
+                break
+            regular = is_due(scales)
+            learned[i] = norm <= HUGE * HUGE and (not (unusual or regular) or admit(scales))
+            if not learned[i]:
+                break
+            observe(scales)
+            if not (unusual or regular):
+                break
+            refresh(scales, regular)
+            _follow_scaler(own, scales)
+        if not learned[i] or weight == 0:
+            continue
+        _note_target(own.values, scales, y, weight, offset)
+        if _find_slopes(own.values, code, y, weight, offset, norm, slopes):
+            _gather(own, scales, rows, i, slopes)
+        elif values[IS_GUARDED]:
+            learned[i] = False
+        else:
+            return i
+        if values[IN_BATCH] >= values[BATCH_SIZE]:
+            _step(own, scales)
+    return len(scores)
