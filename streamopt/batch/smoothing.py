@@ -44,10 +44,10 @@ def minimise_huber(objective: Objective, x: Floats, solve: Solve, tol: float) ->
 def minimise_hinge(
     objective: Objective, x: Floats, solve: Solve, tol: float, has_hessian: bool
 ) -> Solved:
-    """Without the Hessian, stages narrow slowly, and a stricter stage must confirm the answer."""
+    """Without the Hessian, stages narrow slowly, and two in a row must agree on the answer."""
     width, curved, stage_tol = FIRST_HINGE_WIDTH, 1.0, 1e-4
     stages: tuple[Stage, ...] = ()
-    to_confirm = np.inf
+    previous = np.inf
     for _ in range(_MOST_STAGES):
         shifted = objective.rows.seen_as(stages=stages, width=width)
         result, found = solve(
@@ -62,9 +62,10 @@ def minimise_hinge(
         if not (result.converged or result.reason is Reason.STALLED):
             return result, found
         if result.converged and gap <= tol * result.value and stage_tol <= tol:
-            if has_hessian or to_confirm - result.value <= tol * result.value:
+            if has_hessian or abs(previous - result.value) <= tol * result.value:
                 return replace(result, message=f"the duality gap fell to {gap:.3g}"), found
-            to_confirm, stage_tol = result.value, stage_tol / 30
+            stage_tol /= 3
+        previous = result.value
         # A stage need only be well within the gap that it will leave.
         stage_tol = min(stage_tol, max(gap / (result.value or 1) / 500, tol / 100))
         width = max(width / (4 if has_hessian else 1.5), 1e-10)
