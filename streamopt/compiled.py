@@ -34,7 +34,7 @@ def helper(function: F) -> F:
 def _compile(function: F, fastmath: set[str] | bool) -> F:
     # numba checks only a kernel's own file for changes, so the cache entry is named after the
     # files of its helpers too.
-    sources = sorted(_helper_files(cast(FunctionType, function), set()))
+    sources = _helper_files(function.__globals__, set())
     function.__qualname__ += f"_{sum(map(_checksum, sources)):x}"
     options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
     try:
@@ -43,16 +43,15 @@ def _compile(function: F, fastmath: set[str] | bool) -> F:
         return cast(F, numba.njit(no_cfunc_wrapper=True, **options)(function))
 
 
-def _helper_files(function: FunctionType, seen: set[FunctionType]) -> set[str]:
-    seen.add(function)
-    files = {function.__code__.co_filename}
-    for name in function.__code__.co_names:
-        used = function.__globals__.get(name)
-        source = getattr(used, "__wrapped__", None)
-        is_ours = isinstance(source, FunctionType) and source.__module__.startswith("streamopt")
-        if is_ours and source not in seen:
-            files |= _helper_files(cast(FunctionType, source), seen)
-    return files
+def _helper_files(names: dict[str, Any], seen: set[str]) -> set[str]:
+    """A module's file, and those of the modules whose compiled code it imports."""
+    seen.add(names["__file__"])
+    for used in list(names.values()):
+        source = getattr(used, "__dict__", {}).get("__wrapped__")
+        others = source.__globals__ if isinstance(source, FunctionType) else {}
+        if others.get("__name__", "").startswith("streamopt") and others["__file__"] not in seen:
+            _helper_files(others, seen)
+    return seen
 
 
 @cache
