@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := build/lowest
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint wheel lowest bench
 
 demo: $(VENV)/with-base
 	$(BIN)/streamopt compare -o report.html
@@ -16,12 +17,23 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+wheel:
+	PYTHON="$(PYTHON)" .ci/wheel
+
+# The tests, or those in TESTS, on the oldest versions that pyproject.toml allows.
+lowest: $(VENV)/with-lowest
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --editable ".[test]"
+	NUMBA_CACHE_DIR="$(abspath $(LOWEST))/kernels" $(LOWEST)/bin/pytest -n 2 --dist loadfile $(TESTS)
+
 bench: $(VENV)/with-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(CASES)
 
-$(BIN)/python:
+# A failed `venv` can leave bin/python behind. It writes bin/pip last.
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/with-%: pyproject.toml | $(BIN)/python
+$(VENV)/with-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
 	touch $@

@@ -3,8 +3,7 @@ FROM python:3.12-slim
 
 COPY pyproject.toml README.md /src/
 COPY streamopt /src/streamopt
-# Bokeh serves Dask's dashboard.
-RUN pip install --no-cache-dir /src bokeh && rm -r /src
+RUN pip install --no-cache-dir "/src[workers]" && rm -r /src
 
 # A new named volume takes its owner from the folder that it is mounted on.
 RUN useradd --create-home --uid 1000 streamopt \
