@@ -12,11 +12,11 @@ import streamopt as so
 from benchmarks import datasets
 from benchmarks.harness import Figure, best_time
 from benchmarks.races import objective, race
-from streamopt.batch.lanes import LANES, load, prefetch, repeat, total
 from streamopt.batch.rowset import RowSet
 from streamopt.batch.shards import open_dataset
 from streamopt.batch.shards.threads import map_on_threads
 from streamopt.compiled import kernel
+from streamopt.vectors import WIDE, load8, pointer, prefetch, total, zeros8
 
 CHUNKS = 16
 KINDS = {"correlated": True, "independent": False}
@@ -152,10 +152,10 @@ def spark():
 
 @kernel
 def _read(values):
-    added = repeat(0.0)
-    for i in range(0, len(values) - LANES, LANES):
-        prefetch(values, i + 512)
-        added = added + load(values, i, LANES)
+    added, start = zeros8(), pointer(values)
+    for i in range(0, len(values) - WIDE, WIDE):
+        prefetch(start, i + 512)
+        added = added + load8(start, i)
     return total(added)
 
 

@@ -10,10 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.batch.lanes import LANES, load, prefetch, repeat, store, total
 from streamopt.compiled import helper, kernel
 from streamopt.data.block import Floats
 from streamopt.model.formulas import LOGISTIC, LossCode, logistic, pointwise, softmax
+from streamopt.vectors import (
+    WIDE,
+    Pointer,
+    Vector,
+    load8,
+    load_padded,
+    pointer,
+    prefetch,
+    shifted,
+    store,
+    total,
+    zeros8,
+)
 
 
 class Rows(NamedTuple):
@@ -31,123 +43,121 @@ class Rows(NamedTuple):
 
 
 @helper
-def _four_rows(rows: Rows, start: int, last: int) -> tuple[int, int, int, int]:
+def _four_rows(rows: Rows, start: int, last: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
     """Where four rows begin. Past the end of the data, the last row stands in."""
-    step = rows.row_step
+    x, step = pointer(rows.dense), rows.row_step
     a, b, c, d = start, min(start + 1, last), min(start + 2, last), min(start + 3, last)
-    return a * step, b * step, c * step, d * step
+    return shifted(x, a * step), shifted(x, b * step), shifted(x, c * step), shifted(x, d * step)
 
 
 @helper
-def _shifted(x: Any, position: int, count: int, centre: Any, square: bool) -> Any:
-    values = load(x, position, count) - centre
+def _centred(x: Pointer, at: int, length: int, centre: Vector, square: bool) -> Vector:
+    values = load_padded(x, at, length) - centre
     return values * values if square else values
 
 
 @helper
 def _predict_by_row(
-    rows: Rows, start: int, count: int, centre: Floats, coef: Floats, square: bool, z: Floats
+    rows: Rows, start: int, count: int, centre: Pointer, coef: Pointer, square: bool, z: Pointer
 ) -> None:
-    x, columns = rows.dense, rows.columns
+    columns = rows.columns
     # This loop fetches the first half of the next tile, and the gradient's loop the second.
-    ahead = (start + rows.tile) * rows.row_step
+    ahead = shifted(pointer(rows.dense), (start + rows.tile) * rows.row_step)
     for i in range(0, count, 4):
         a, b, c, d = _four_rows(rows, start + i, start + count - 1)
-        za = zb = zc = zd = repeat(0.0)
-        for j in range(0, columns, LANES):
-            prefetch(x, ahead + 2 * j)
-            prefetch(x, ahead + 2 * j + LANES)
-            left = columns - j
-            shift, w = load(centre, j, left), load(coef, j, left)
-            za = za + _shifted(x, a + j, left, shift, square) * w
-            zb = zb + _shifted(x, b + j, left, shift, square) * w
-            zc = zc + _shifted(x, c + j, left, shift, square) * w
-            zd = zd + _shifted(x, d + j, left, shift, square) * w
-        ahead += 2 * rows.row_step
+        za = zb = zc = zd = zeros8()
+        for j in range(0, columns, WIDE):
+            prefetch(ahead, 2 * j)
+            prefetch(ahead, 2 * j + WIDE)
+            shift, w = load_padded(centre, j, columns), load_padded(coef, j, columns)
+            za = za + _centred(a, j, columns, shift, square) * w
+            zb = zb + _centred(b, j, columns, shift, square) * w
+            zc = zc + _centred(c, j, columns, shift, square) * w
+            zd = zd + _centred(d, j, columns, shift, square) * w
+        ahead = shifted(ahead, 2 * rows.row_step)
         z[i], z[i + 1], z[i + 2], z[i + 3] = total(za), total(zb), total(zc), total(zd)
 
 
 @helper
 def _collect_by_row(
-    rows: Rows, start: int, count: int, centre: Floats, factors: Floats, square: bool, sums: Floats
+    rows: Rows, start: int, count: int, centre: Pointer, by: Pointer, square: bool, sums: Pointer
 ) -> None:
-    x, columns = rows.dense, rows.columns
-    ahead = (start + rows.tile + rows.tile // 2) * rows.row_step
+    columns = rows.columns
+    ahead = shifted(pointer(rows.dense), (start + rows.tile + rows.tile // 2) * rows.row_step)
     for i in range(0, count, 4):
         a, b, c, d = _four_rows(rows, start + i, start + count - 1)
-        fa, fb = repeat(factors[i]), repeat(factors[i + 1])
-        fc, fd = repeat(factors[i + 2]), repeat(factors[i + 3])
-        for j in range(0, columns, LANES):
-            prefetch(x, ahead + 2 * j)
-            prefetch(x, ahead + 2 * j + LANES)
-            left = columns - j
-            shift = load(centre, j, left)
-            added = load(sums, j, LANES) + _shifted(x, a + j, left, shift, square) * fa
-            added = added + _shifted(x, b + j, left, shift, square) * fb
-            added = added + _shifted(x, c + j, left, shift, square) * fc
-            store(sums, j, added + _shifted(x, d + j, left, shift, square) * fd)
-        ahead += 2 * rows.row_step
+        fa, fb, fc, fd = by[i], by[i + 1], by[i + 2], by[i + 3]
+        for j in range(0, columns, WIDE):
+            prefetch(ahead, 2 * j)
+            prefetch(ahead, 2 * j + WIDE)
+            shift = load_padded(centre, j, columns)
+            added = load8(sums, j) + _centred(a, j, columns, shift, square) * fa
+            added = added + _centred(b, j, columns, shift, square) * fb
+            added = added + _centred(c, j, columns, shift, square) * fc
+            store(sums, j, added + _centred(d, j, columns, shift, square) * fd)
+        ahead = shifted(ahead, 2 * rows.row_step)
 
 
 @helper
 def _predict_by_column(
-    rows: Rows, start: int, count: int, centre: Floats, coef: Floats, square: bool, z: Floats
+    rows: Rows, start: int, count: int, centre: Pointer, coef: Pointer, square: bool, z: Pointer
 ) -> None:
+    for i in range(0, count, WIDE):
+        store(z, i, zeros8())
     for j in range(rows.columns):
-        first, shift, w = j * rows.column_step + start, repeat(centre[j]), repeat(coef[j])
-        for i in range(0, count, LANES):
-            prefetch(rows.dense, first + 2 * rows.column_step + i)
-            values = _shifted(rows.dense, first + i, count - i, shift, square)
-            store(z, i, load(z, i, LANES) + values * w)
+        column = shifted(pointer(rows.dense), j * rows.column_step + start)
+        shift, w = zeros8() + centre[j], coef[j]
+        for i in range(0, count, WIDE):
+            prefetch(column, 2 * rows.column_step + i)
+            store(z, i, load8(z, i) + _centred(column, i, count, shift, square) * w)
 
 
 @helper
 def _collect_by_column(
-    rows: Rows, start: int, count: int, centre: Floats, factors: Floats, square: bool, sums: Floats
+    rows: Rows, start: int, count: int, centre: Pointer, by: Pointer, square: bool, sums: Pointer
 ) -> None:
     for j in range(rows.columns):
-        first, shift, added = j * rows.column_step + start, repeat(centre[j]), repeat(0.0)
-        for i in range(0, count, LANES):
-            values = _shifted(rows.dense, first + i, count - i, shift, square)
-            added = added + values * load(factors, i, count - i)
+        column = shifted(pointer(rows.dense), j * rows.column_step + start)
+        shift, added = zeros8() + centre[j], zeros8()
+        for i in range(0, count, WIDE):
+            prefetch(column, 2 * rows.column_step + i)
+            added = added + _centred(column, i, count, shift, square) * load_padded(by, i, count)
         sums[j] += total(added)
 
 
 @helper
 def _predict(
-    rows: Rows, start: int, count: int, centre: Floats, coef: Floats, square: bool, z: Floats
+    rows: Rows, start: int, count: int, centre: Pointer, coef: Pointer, square: bool, z: Pointer
 ) -> None:
     """Set z[i] to the sum over row i's features of the feature, or its square, times `coef`."""
     if rows.column_step == 1 and rows.columns:
         _predict_by_row(rows, start, count, centre, coef, square, z)
     else:
-        for i in range(0, count, LANES):
-            store(z, i, repeat(0.0))
         _predict_by_column(rows, start, count, centre, coef, square, z)
-    first = np.uint64(rows.columns)  # Unsigned positions skip numba's test for negative ones.
+    on_sparse = shifted(coef, rows.columns)
     for i in range(count if len(rows.starts) else 0):
         added = 0.0
         for k in range(rows.starts[start + i], rows.starts[start + i + 1]):
             value = rows.values[k]
-            added += (value * value if square else value) * coef[first + rows.indices[k]]
+            added += (value * value if square else value) * on_sparse[rows.indices[k]]
         z[i] += added
 
 
 @helper
 def _collect(
-    rows: Rows, start: int, count: int, centre: Floats, factors: Floats, square: bool, sums: Floats
+    rows: Rows, start: int, count: int, centre: Pointer, by: Pointer, square: bool, sums: Pointer
 ) -> None:
-    """Add to sums[j] the sum over the rows of feature j, or its square, times `factors`."""
+    """Add to sums[j] the sum over the rows of feature j, or its square, times `by`."""
     if rows.column_step == 1 and rows.columns:
-        _collect_by_row(rows, start, count, centre, factors, square, sums)
+        _collect_by_row(rows, start, count, centre, by, square, sums)
     else:
-        _collect_by_column(rows, start, count, centre, factors, square, sums)
-    first = np.uint64(rows.columns)
+        _collect_by_column(rows, start, count, centre, by, square, sums)
+    on_sparse = shifted(sums, rows.columns)
     for i in range(count if len(rows.starts) else 0):
-        factor = factors[i]
+        factor = by[i]
         for k in range(rows.starts[start + i], rows.starts[start + i + 1]):
             value = rows.values[k]
-            sums[first + rows.indices[k]] += (value * value if square else value) * factor
+            on_sparse[rows.indices[k]] += (value * value if square else value) * factor
 
 
 @kernel
@@ -166,15 +176,17 @@ def sweep(
 ) -> tuple[float, float, float]:
     """Return the weighted sums of the loss, its slope and its curvature.
 
-    `sums` has up to three rows, each padded by `LANES`. They gain the features' sums weighted by
+    `sums` has up to three rows, each padded by `WIDE`. They gain the features' sums weighted by
     slope (the gradient), their sums weighted by curvature, and their squares' sums weighted by
     curvature. `weights`, `offset` and the output `row_curvatures` may be empty.
     """
-    z, values, slopes, curvatures = work[0], work[1], work[2], work[3]
+    z, values = pointer(work[0]), pointer(work[1])
+    slopes, curvatures = pointer(work[2]), pointer(work[3])
+    # Positions in arrays are unsigned here, which skips numba's test for negative ones.
     loss_sum = slope_sum = curvature_sum = 0.0
     for start in range(0, rows.length, rows.tile):
         count, first = min(rows.tile, rows.length - start), np.uint64(start)
-        _predict(rows, start, count, centre, coef, False, z)
+        _predict(rows, start, count, pointer(centre), pointer(coef), False, z)
         for i in range(np.uint64(count if len(offset) else 0)):
             z[i] += offset[first + i]
         if code.kind == LOGISTIC:  # On its own, this loop vectorises.
@@ -195,10 +207,11 @@ def sweep(
             curvature_sum += curvatures[i]
         for i in range(np.uint64(count if len(row_curvatures) else 0)):
             row_curvatures[first + i] = curvatures[i]
-        store(slopes, count, repeat(0.0))
-        store(curvatures, count, repeat(0.0))
+        store(slopes, count, zeros8())
+        store(curvatures, count, zeros8())
         for k in range(len(sums)):
-            _collect(rows, start, count, centre, work[min(2 + k, 3)], k == 2, sums[k])
+            by = curvatures if k else slopes
+            _collect(rows, start, count, pointer(centre), by, k == 2, pointer(sums[k]))
     return loss_sum, slope_sum, curvature_sum
 
 
@@ -223,7 +236,8 @@ def sweep_softmax(
     for start in range(0, rows.length, rows.tile):
         count = min(rows.tile, rows.length - start)
         for k in range(classes):
-            _predict(rows, start, count, centre, coef[k], False, slopes[k])
+            z = pointer(slopes[k])
+            _predict(rows, start, count, pointer(centre), pointer(coef[k]), False, z)
         for i in range(count):
             label, weight = int(y[start + i]), weights[start + i] if len(weights) else 1.0
             for k in range(classes):
@@ -236,9 +250,9 @@ def sweep_softmax(
                 row_probabilities[k, start + i] = p[k]
         for k in range(classes):
             for order in range(sums.shape[1]):
-                factors = work[min(order, 1), k]
-                store(factors, count, repeat(0.0))
-                _collect(rows, start, count, centre, factors, order == 2, sums[k, order])
+                factors, line = pointer(work[min(order, 1), k]), pointer(sums[k, order])
+                store(factors, count, zeros8())
+                _collect(rows, start, count, pointer(centre), factors, order == 2, line)
                 for i in range(count):
                     sums[k, order, -1] += factors[i]
     return loss_sum
@@ -246,10 +260,10 @@ def sweep_softmax(
 
 @kernel
 def row_sums(rows: Rows, centre: Floats, coef: Floats, square: bool, sums: Floats) -> None:
-    """Each row's features, or their squares, times `coef`. `sums` is padded by `LANES`."""
+    """Each row's features, or their squares, times `coef`. `sums` is padded by `WIDE`."""
     for start in range(0, rows.length, rows.tile):
         count = min(rows.tile, rows.length - start)
-        _predict(rows, start, count, centre, coef, square, sums[start:])
+        _predict(rows, start, count, pointer(centre), pointer(coef), square, pointer(sums[start:]))
 
 
 @kernel

@@ -8,9 +8,9 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from streamopt.batch import kernels
-from streamopt.batch.lanes import LANES
 from streamopt.data.block import Block, Floats
 from streamopt.model.formulas import SQUARED, LossCode
+from streamopt.vectors import WIDE
 
 # A tile of rows and the next one fit the first-level cache. Columns need longer runs to stream.
 _TILE_BYTES = 12_800
@@ -40,7 +40,7 @@ def _flatten(block: Block) -> kernels.Rows:
         dense, row_step, column_step = np.ascontiguousarray(dense), columns, 1
     tile = _COLUMN_TILE_ROWS
     if column_step == 1 and columns:
-        tile = min(256, max(1, _TILE_BYTES // (LANES * columns * dense.itemsize)) * LANES)
+        tile = min(256, max(1, _TILE_BYTES // (WIDE * columns * dense.itemsize)) * WIDE)
     start = as_strided(dense, (1,), (dense.itemsize,), writeable=False)
     starts, indices, values = (
         (None, None, None) if sparse is None else (sparse.indptr, sparse.indices, sparse.data)
@@ -70,14 +70,14 @@ class Operands:
         receives each row's weighted curvature or, with several outputs, its probabilities.
         """
         outputs, width = point.coef.shape
-        sums = np.zeros((outputs, orders, width + LANES + 1))
+        sums = np.zeros((outputs, orders, width + WIDE + 1))
         result = np.empty(1 + outputs * orders * (width + 1))
         table = result[1:].reshape(outputs, orders, width + 1)
         if outputs == 1:
             result[0], slope, curvature = kernels.sweep(
                 *(self.rows, self.target, self.weights, self.offset, code),
                 *(_writable(point.centre), _writable(point.coef[0]), point.intercept[0]),
-                np.zeros((4, self.rows.tile + LANES)),
+                np.zeros((4, self.rows.tile + WIDE)),
                 sums[0],
                 np.empty(0) if rows is None else rows[0],
             )
@@ -86,7 +86,7 @@ class Operands:
             result[0] = kernels.sweep_softmax(
                 *(self.rows, self.target, self.weights),
                 *map(_writable, point),
-                np.zeros((3, outputs, max(outputs, self.rows.tile + LANES))),
+                np.zeros((3, outputs, max(outputs, self.rows.tile + WIDE))),
                 sums,
                 np.empty((0, 0)) if rows is None else rows,
             )
@@ -94,9 +94,9 @@ class Operands:
         return result
 
     def row_sums(self, centre: Floats, coef: Floats, square: bool = False) -> Floats:
-        sums = np.empty(self.block.rows + LANES)
+        sums = np.empty(self.block.rows + WIDE)
         kernels.row_sums(self.rows, _writable(centre), _writable(coef), square, sums)
-        return sums[:-LANES]
+        return sums[:-WIDE]
 
     def predictions(self, point: Point) -> Floats:
         """(outputs, rows), without the offset."""

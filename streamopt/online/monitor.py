@@ -15,7 +15,7 @@ from streamopt.model.losses import Loss
 from streamopt.online.boxes import Box, Boxed, bound
 from streamopt.online.loops import span
 from streamopt.online.rows import HUGE, TINY, Flags, Rows, borrow, given_for
-from streamopt.online.vectors import Pointer, borrowed, load4, pointer, shifted, store, vector4
+from streamopt.vectors import Pointer, borrowed, load4, pointer, shifted, store, vector4
 
 _FADING = 1 - 1 / 1000  # Recent means reach back about a thousand rows.
 _HISTORY = 64  # windows that the drift detector looks back over

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamopt.compiled import helper, kernel
 from streamopt.data.block import Block, Floats
-from streamopt.online.vectors import borrowed
+from streamopt.vectors import borrowed
 
 # Beyond these magnitudes, squares and products would leave the range of a float.
 HUGE, TINY = 1e100, 1e-100

@@ -14,7 +14,7 @@ from streamopt.model.fitted import Model
 from streamopt.model.losses import Loss
 from streamopt.online.rows import Flags, Places
 from streamopt.online.scaling import CENTRE, INVERSE, MEAN, Scaler
-from streamopt.online.vectors import aligned, enlarged
+from streamopt.vectors import aligned, enlarged
 
 R = TypeVar("R", covariant=True)
 

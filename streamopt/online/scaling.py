@@ -19,7 +19,7 @@ from streamopt.compiled import helper
 from streamopt.data.block import Floats
 from streamopt.online.loops import span
 from streamopt.online.rows import HUGE, TINY, Flags, Places, Rows
-from streamopt.online.vectors import (
+from streamopt.vectors import (
     WIDE,
     Pointer,
     aligned,

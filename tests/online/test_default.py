@@ -13,7 +13,7 @@ from sklearn.datasets import load_svmlight_file
 import streamopt as so
 from streamopt.model import get_loss
 from streamopt.online.auto.judging import rough_logistic
-from streamopt.online.vectors import pointer, store, vector4
+from streamopt.vectors import pointer, store, vector4
 from tests.online.streams import (
     EVERY_OPTIMIZER,
     EVERY_TASK,

@@ -40,7 +40,7 @@ from streamopt.online.auto.layout import (
 from streamopt.online.auto.upkeep import MOST_SHRINKAGE
 from streamopt.online.loops import span
 from streamopt.online.rows import TINY
-from streamopt.online.vectors import Pointer, Vector, clip, load4, shifted, store, total, vector4
+from streamopt.vectors import Pointer, Vector, clip, load4, shifted, store, total, vector4
 
 # The least share of trust that returns to the losing filters on each row.
 _LEAST_SHARE = 1e-5

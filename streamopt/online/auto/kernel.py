@@ -61,7 +61,7 @@ from streamopt.online.scaling import (
     scales_of,
     standardize,
 )
-from streamopt.online.vectors import borrowed, load4, shifted, store, total, vector4
+from streamopt.vectors import borrowed, load4, shifted, store, total, vector4
 
 
 @helper

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from streamopt.compiled import helper
 from streamopt.data.block import Floats
-from streamopt.online.vectors import Pointer, pointer, shifted
+from streamopt.vectors import Pointer, pointer, shifted
 
 FILTERS = 4
 STEADY_FILTERS = 2  # The first ones, which assume no drift.

@@ -24,7 +24,7 @@ from streamopt.online.loops import span
 from streamopt.online.rows import TINY, Places
 from streamopt.online.rule import Part, moved, restated
 from streamopt.online.scaling import INVERSE, Scaler
-from streamopt.online.vectors import load4, pointer, shifted, store
+from streamopt.vectors import load4, pointer, shifted, store
 
 if TYPE_CHECKING:
     from streamopt.online.auto.rule import Filters

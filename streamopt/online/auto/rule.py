@@ -16,7 +16,7 @@ from streamopt.online.auto.merging import invert, merge_dense, merge_sparse
 from streamopt.online.rows import MOST_ROWS, TINY, Places
 from streamopt.online.rule import LinearRule, Objective, Part, rows_behind
 from streamopt.online.scaling import INVERSE, Scaler
-from streamopt.online.vectors import WIDE, aligned, enlarged
+from streamopt.vectors import WIDE, aligned, enlarged
 
 # The filters are: steady with covariances, steady with a wide prior, slowly drifting, and quickly
 # drifting. Priors and drifts are variances, for a column of scale 1 and a noise of variance 1.

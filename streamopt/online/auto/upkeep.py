@@ -29,7 +29,7 @@ from streamopt.online.auto.weights import pull_to_zero, shrink
 from streamopt.online.loops import span
 from streamopt.online.rows import Rows
 from streamopt.online.scaling import CENTRE, INVERSE, LATELY, STILLNESS, Scales
-from streamopt.online.vectors import WIDE, Pointer, load4, load8, prefetch, shifted, store
+from streamopt.vectors import WIDE, Pointer, load4, load8, prefetch, shifted, store
 
 # One observation may shrink a variance by this factor at most, which keeps it above rounding error.
 MOST_SHRINKAGE = 1 - 1e-9

@@ -33,7 +33,7 @@ from streamopt.online.auto.layout import (
 from streamopt.online.loops import span
 from streamopt.online.rows import TINY, Rows
 from streamopt.online.scaling import INVERSE, Scales
-from streamopt.online.vectors import (
+from streamopt.vectors import (
     WIDE,
     Pointer,
     Vector,

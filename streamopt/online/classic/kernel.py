@@ -69,7 +69,7 @@ from streamopt.online.scaling import (
     scales_of,
     standardize,
 )
-from streamopt.online.vectors import (
+from streamopt.vectors import (
     WIDE,
     Pointer,
     borrowed,

@@ -16,7 +16,7 @@ from streamopt.online.classic.steps import FIELDS, FIRST, GRADIENT, SECOND, WEIG
 from streamopt.online.optimizers import CLASSICS, SCHEDULE_POWERS, Optimizer
 from streamopt.online.rule import LinearRule, Objective, Part, moved, restated, rows_behind
 from streamopt.online.scaling import INVERSE, Scaler
-from streamopt.online.vectors import WIDE, aligned, enlarged
+from streamopt.vectors import WIDE, aligned, enlarged
 
 # The rules whose steps do not shrink by themselves as rows add up.
 _STEADY_STEPS = at.SGD, at.MOMENTUM, at.ADAM

@@ -4,7 +4,7 @@ import math
 
 from streamopt.compiled import helper
 from streamopt.online.rows import TINY
-from streamopt.online.vectors import Pointer, Vector, clip
+from streamopt.vectors import Pointer, Vector, clip
 
 SGD, MOMENTUM, ADAGRAD, ADAM, FTRL = range(5)
 

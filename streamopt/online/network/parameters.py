@@ -16,7 +16,7 @@ from streamopt.online.network.kernels import AVERAGE, WEIGHTS
 from streamopt.online.rows import TINY, Places, Rows, frozen
 from streamopt.online.rule import moved, padded, restated
 from streamopt.online.scaling import CENTRE, COUNT, INVERSE, MEAN, Scaler
-from streamopt.online.vectors import enlarged
+from streamopt.vectors import enlarged
 
 PREDICTING = [WEIGHTS, AVERAGE]
 # Lines of `marks`, for each sparse feature. A scale is infinite until its feature is seen.

@@ -18,9 +18,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
 
 from streamopt.compiled import helper
-from streamopt.data.block import Floats
 
 Vector = Any
 Pointer = Any
@@ -31,7 +31,7 @@ _POINTER = types.CPointer(types.float64)
 _FUSABLE = ("contract",)
 
 
-def aligned(*shape: int) -> Floats:
+def aligned(*shape: int) -> NDArray[np.float64]:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     memory = np.zeros(size + WIDE)
@@ -39,7 +39,7 @@ def aligned(*shape: int) -> Floats:
     return memory[start : start + size].reshape(shape)
 
 
-def enlarged(array: Floats, *shape: int) -> Floats:
+def enlarged(array: NDArray[np.float64], *shape: int) -> NDArray[np.float64]:
     """An aligned copy, padded with zeros to `shape` if one is given."""
     larger = aligned(*(shape or array.shape))
     larger[tuple(map(slice, array.shape))] = array
@@ -102,7 +102,7 @@ def _call(builder: Any, name: str, *arguments: Any, suffix: str = "") -> Any:
     """Call an LLVM function whose result is a vector like its last argument."""
     result = arguments[-1].type
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    name = f"llvm.{name}.v{result.count}f64{suffix}"
+    name = f"llvm.{name}.v{result.count}{result.element.intrinsic_name}{suffix}"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
@@ -137,19 +137,23 @@ def _loader(width: int) -> Callable[[Pointer, int], Vector]:
 load4, load8 = _loader(4), _loader(WIDE)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def load_within(_: Any, start: Any, at: Any, length: Any) -> Any:
-    """Like `load8`, with NaN in place of whatever lies outside `start[0:length]`."""
+def _masked_loader(fill: float) -> Callable[[Pointer, int, int], Vector]:
     vector, places = _VectorType(WIDE), ir.VectorType(ir.IntType(64), WIDE)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first, bound = (_spread(builder, number, WIDE) for number in arguments[1:])
         inside = builder.icmp_unsigned("<", builder.add(first, places(list(range(WIDE)))), bound)
+        stored = ir.VectorType(context.get_value_type(signature.args[0].dtype), WIDE)
         address = builder.gep(arguments[0], [arguments[1]])
-        parts = address, ir.IntType(32)(8), inside, vector.machine_type([math.nan] * WIDE)
-        return _call(builder, "masked.load", *parts, suffix=".p0")
+        parts = address, ir.IntType(32)(1), inside, stored([fill] * WIDE)
+        loaded = _call(builder, "masked.load", *parts, suffix=".p0")
+        return loaded if stored.element == _DOUBLE else builder.fpext(loaded, vector.machine_type)
 
-    return vector(_POINTER, types.int64, types.int64), generate
+    return intrinsic(lambda _, start, at, length: (vector(start, *[types.int64] * 2), generate))  # type: ignore[no-any-return]
+
+
+# Like `load8`, from float32 too, with NaN or zero for whatever lies outside `start[0:length]`.
+load_within, load_padded = _masked_loader(math.nan), _masked_loader(0.0)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -158,13 +162,14 @@ def prefetch(_: Any, start: Any, at: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         to_read, to_keep, is_data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
-        parts = builder.gep(arguments[0], [arguments[1]]), to_read, to_keep, is_data
+        address = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+        parts = address, to_read, to_keep, is_data
         kind = ir.FunctionType(ir.VoidType(), [part.type for part in parts])
         builder.call(
             cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), parts
         )
 
-    return types.void(_POINTER, types.intp), generate
+    return types.void(start, types.intp), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
