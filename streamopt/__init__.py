@@ -20,6 +20,11 @@ _EXPORTS = {
     "stream": "Kafka consume",
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
+__all__ = sorted(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:
