@@ -21,7 +21,7 @@ wheel:
 	PYTHON="$(PYTHON)" .ci/wheel
 
 # The tests, or those in TESTS, on the oldest versions that pyproject.toml allows.
-lowest: $(VENV)/with-lowest
+lowest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable .
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --editable ".[test]"
@@ -33,6 +33,9 @@ bench: $(VENV)/with-bench
 # A failed `venv` can leave bin/python behind. It writes bin/pip last.
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet uv
 
 $(VENV)/with-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
