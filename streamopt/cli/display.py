@@ -69,10 +69,14 @@ def notes_on_stderr() -> Iterator[None]:
     class Compiling(event.Listener):  # type: ignore[misc]
         has_spoken = False
 
-        def on_start(self, _: Any) -> None:
+        def on_start(self, compilation: Any) -> None:
             if not self.has_spoken:
                 self.has_spoken = True
-                note("compiling kernels for this machine; later runs reuse them")
+                note(
+                    "compiling kernels for this machine; later runs reuse them"
+                    if compilation.data["dispatcher"].stats.cache_path
+                    else "compiling kernels; to keep them, set NUMBA_CACHE_DIR to a writable folder"
+                )
 
         def on_end(self, _: Any) -> None:
             pass
