@@ -119,6 +119,7 @@ def fit(
         model = so.fit(files, target, **settings, callback=_watcher(show), client=client or False)
         model.save(output)
     report = model.report
+    assert report is not None
     _tell_how_it_was_read(model, report)
     if json:
         display.print_json(_as_object(model, report))

@@ -81,7 +81,8 @@ class KafkaOptions:
     def source(self, names: list[str]) -> Any:
         if len(names) == 1 and names[0].startswith("kafka://"):
             properties = self.kafka_properties and self.kafka_properties.absolute()
-            return so.Kafka(names[0], properties, self.start or "earliest")
+            start: Any = self.start or "earliest"
+            return so.Kafka(names[0], properties, start)
         if given(self):
             raise SettingsError("--kafka-properties and --start apply only to a kafka:// source")
         return names[0] if len(names) == 1 else names
@@ -142,7 +143,7 @@ def learn(
         l2=l2,
         intercept=False if form.no_intercept else None,
         columns=columns.columns(target),
-        init=init and so.load(init),
+        init=so.load(init) if init else None,
         hypothesis=form.hypothesis(),
     )
     settings = {"learner": learner, "format": reading.reading(), **given(ending), **given(run)}

@@ -142,9 +142,8 @@ class ModelOptions(LossOptions):
         sizes = [size.strip() for size in self.network.split(",")]
         if not all(size.isdecimal() for size in sizes):
             raise SettingsError(f"--network takes sizes such as 128,64, not {self.network!r}")
-        settings = {"activation": self.activation or "relu", "seed": seed or 0}
-        network: Hypothesis = so.Network([int(size) for size in sizes], **settings)
-        return network
+        activation: Any = self.activation or "relu"
+        return so.Network([int(size) for size in sizes], activation=activation, seed=seed or 0)
 
 
 @dataclass(frozen=True)
