@@ -55,6 +55,7 @@ _DIGITS = {
     for mark, group in (".,", ",.")
 }
 _PLAIN = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
+WHOLE = re.compile(r"-?[0-9]+\.0")
 _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE)
 _LONGEST_NUMBER = 400
 _WORD = re.compile(r"[^\x00-/:-@\[-`{-\xbf\s\u2000-\u206f\u3000-\u303f]+")
@@ -136,6 +137,14 @@ def flag_of(value: Any) -> float:
     return number_of(value)
 
 
+def meaning_of(value: Any) -> Any:
+    """The number that a value spells, with true and false as 1 and 0, or else the value."""
+    try:
+        return float(value) if type(value) is str and value.isdecimal() else flag_of(value)
+    except CellError:
+        return value
+
+
 def level_of(value: Any) -> str | None:
     """The name of a category's level, or None where it is missing. 7 and 7.0 are one level."""
     if isinstance(value, str):
@@ -149,6 +158,15 @@ def level_of(value: Any) -> str | None:
         return "true" if value else "false"
     return str(
         int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
+    )
+
+
+def category_of(value: Any) -> str | None:
+    """A feature's level. pandas writes the code 7 as 7.0 once its column has a gap."""
+    if (level := level_of(value)) is None:
+        return None
+    return (
+        level[:-2] if level[-1:] == "0" and WHOLE.fullmatch(level) else level.replace("\xa0", " ")
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from streamopt.errors import InputError
 
 Label = bool | int | float | str
 MAX_CLASSES = 10_000
+_ANSWERS = frozenset({"yes", "no", "true", "false"})
 
 
 @dataclass(frozen=True)
@@ -89,29 +91,45 @@ def _distinct(numbers: Floats, limit: int) -> list[float] | None:
 def _place(label: Label, places: dict[Any, int]) -> int:
     if label in places:
         return places[label]
-    # A file may spell as "1" or "yes" what the training data held as 1 or True.
     for known, place in places.items():
-        if isinstance(known, str) != isinstance(label, str) and _meaning(known) == _meaning(label):
+        if _is_same_class(known, label):
             return place
     known = ", ".join(shown(np.asarray(label).item()) for label in list(places)[:8])
     raise InputError(f"the target {shown(label)} is not one of the model's classes ({known})")
 
 
-def _meaning(label: Any) -> Any:
-    try:
-        return cells.flag_of(label)
-    except cells.CellError:
-        return label
+def _is_same_class(one: Any, other: Any) -> bool:
+    """A file may spell as "1", "Y" or "YES" what the training data held as True or "yes"."""
+    texts = [label.lower() for label in (one, other) if isinstance(label, str)]
+    if len(texts) == 1 or _ANSWERS.intersection(texts):
+        return bool(cells.meaning_of(one) == cells.meaning_of(other))
+    return bool(texts) and _caseless(one) == _caseless(other)
+
+
+def _caseless(text: str) -> str:
+    """Case tells short codes apart, such as the letters a and A or the genotypes Aa and aa."""
+    return text.casefold() if len(text) > 2 else text
 
 
 def sorted_classes(labels: Iterable[Label]) -> list[Label]:
-    """The distinct labels in the order of a model's classes."""
+    """The distinct labels in the order of a model's classes, each in one of its spellings."""
     found = set(labels)
     if len(found) > MAX_CLASSES:
         raise too_many_classes()
-    if any(isinstance(label, str) for label in found):
-        return sorted({cells.level_of(label) or "" for label in found})
-    return sorted(found, key=float)
+    if not any(isinstance(label, str) for label in found):
+        return sorted(found, key=float)
+    names = sorted({cells.level_of(label) or "" for label in found})
+    # The spellings that are kept should be alike, so that no stays before yes.
+    styles = Counter(map(_style, names))
+    names.sort(key=lambda name: (name.lower() in _ANSWERS, styles[_style(name)], _style(name)))
+    answers = {cells.meaning_of(name): name for name in names if name.lower() in _ANSWERS}
+    if answers:
+        names = [answers.get(cells.meaning_of(name), name) for name in names]
+    return sorted({_caseless(name): name for name in names}.values())
+
+
+def _style(name: str) -> tuple[bool, bool]:
+    return name.istitle(), name.islower()
 
 
 def too_many_classes() -> InputError:

@@ -63,7 +63,7 @@ class Layout:
         for name, kind in self.dense_kinds.items():
             column = table.columns[name] if name in table.columns else np.full(table.rows, np.nan)
             if not math.isfinite(table.totals.get(name, math.nan)):
-                column, faults = values.convert(column, values.Reading(kind))
+                column, faults = values.convert(column, values.reading_in_frame(column, kind))
                 table.refuse(faults, name)
                 if (gap := np.isnan(column)).any():
                     gaps[name] = gap
@@ -75,7 +75,9 @@ class Layout:
     ) -> csr_array | None:
         """Indicators of missing numbers, of levels and of words, in that order within a row."""
         present = [(name, kind) for name, kind in self.kinds.items() if name in table.columns]
-        levels = {n: values.levels(table.columns[n]) for n, kind in present if kind == "category"}
+        levels = {
+            n: values.categories(table.columns[n]) for n, kind in present if kind == "category"
+        }
         keys, namer = _indicators(gaps, levels, table.rows)
         starts = np.arange(table.rows + 1) * (len(gaps) + len(levels))
         for name in (name for name, kind in present if kind == "text"):

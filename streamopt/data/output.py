@@ -10,9 +10,11 @@ from typing import IO, Any, Self
 
 import numpy as np
 
+from streamopt.data.readers.formats import COMPRESSED, format_of
 from streamopt.errors import SettingsError
 
 OUTPUT_FORMATS = ("csv", "tsv", "jsonl", "parquet")
+_UNWRITTEN = (*COMPRESSED, ".zip", ".xz", ".json", ".xlsx")
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -31,6 +33,15 @@ def terminal_safe(text: object) -> str:
 def neutralised(cell: str) -> str:
     """A CSV cell with an apostrophe before it if a spreadsheet would take it for a formula."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def output_format(path: object) -> str:
+    """The format that an output file's name asks for, which is CSV unless it says otherwise."""
+    format = format_of(path) or "csv"
+    # Such a file would not hold what its name promises.
+    if format not in OUTPUT_FORMATS or str(path).lower().endswith(_UNWRITTEN):
+        raise SettingsError(f"cannot write {path}: name it .csv, .tsv, .jsonl or .parquet")
+    return format
 
 
 def table_bytes(columns: Mapping[str, Any], format: str, header: bool = True) -> bytes:

@@ -113,7 +113,7 @@ class RecordCoder:
             else:
                 dense += _unusual(name, kind, value, names)
         for name, prefix in self._categories:
-            if (level := cells.level_of(get(name))) is not None:
+            if (level := cells.category_of(get(name))) is not None:
                 names.append(prefix + level)
         for name, prefix in self._texts:
             names += [prefix + word for word in cells.words_of(get(name))]
@@ -129,7 +129,7 @@ class RecordCoder:
                 names.append(name)
                 weights.append(float(value))
             elif isinstance(value, str) or dates.kind_of(value):
-                if (level := cells.level_of(value)) is not None:
+                if (level := cells.category_of(value)) is not None:
                     names.append(level_prefix(name) + level)
                     weights.append(1.0)
             elif number := _number(name, "count", value):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamopt.data import values
+from streamopt.data import cells, values
 from streamopt.data.arrays import side_by_side, widened
 from streamopt.data.block import Block, Floats
 from streamopt.data.columns import Columns, Kind, require
@@ -85,10 +85,33 @@ class Schema:
             block = layout.stack(coded, self.vocabulary, grow=False)
         else:
             require(() if table.ragged else layout.kinds, table.columns, table.source)
-            block = layout.encode(table, self.vocabulary, grow=False)
+            block = layout.encode(self._with_known_codes(table), self.vocabulary, grow=False)
         if block.dense is not table.matrix and (gaps := np.isnan(block.dense)).any():
             np.copyto(block.dense, self.fills, where=gaps, casting="same_kind")
         return block
+
+    def _with_known_codes(self, table: Table) -> Table:
+        """A frame may hold as 7 or True the levels "007" or "Yes"."""
+        codes = {
+            name: values.renamed(column, partial(self._level_meant, name))
+            for name, column in table.columns.items()
+            if isinstance(column, np.ndarray) and self.layout.kinds.get(name) == "category"
+        }
+        return replace(table, columns={**table.columns, **codes}) if codes else table
+
+    def _level_meant(self, column: str, number: float) -> str | None:
+        own, known = cells.level_of(number), self._levels_by_meaning.get((column, number), [])
+        return known[0] if len(known) == 1 else own
+
+    @cached_property
+    def _levels_by_meaning(self) -> dict[tuple[str, Any], list[str]]:
+        found: dict[tuple[str, Any], list[str]] = {}
+        for name in self.vocabulary.names:
+            column, _, level = name.rpartition("=")
+            # Longer digits may not survive as a float.
+            if (level.isdigit() and len(level) < 16) or level.lower() in cells.FLAGS:
+                found.setdefault((column, cells.meaning_of(level)), []).append(level)
+        return found
 
     def _code(self, table: Table, row: int, record: Any) -> CodedRecord:
         coder = self.layout.coder

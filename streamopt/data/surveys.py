@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from streamopt.data import dates
 from streamopt.data.block import Floats
-from streamopt.data.columns import Columns, Kind
+from streamopt.data.columns import Columns, Kind, shown
 from streamopt.data.encoder import Encoder, check_options, merged_kinds, new_columns
 from streamopt.data.labels import MAX_CLASSES, Label, sorted_classes, too_many_classes
 from streamopt.data.layout import Layout
@@ -127,7 +127,12 @@ def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Su
         notes.append(f"malformed rows set aside: {len(rejects):,}; the first is at {rejects[0]}")
     if schema.vocabulary.hashed:
         notes.append(f"levels past the first {schema.vocabulary.capacity:,} share hashed features")
-    return Survey(schema, rows, left_out, _classes(filled, classify), sums, tuple(notes), rejects)
+    classes = _classes(filled, classify)
+    spellings = {name for part in filled for name in part.classes or () if isinstance(name, str)}
+    if classes and (others := sorted(spellings.difference(classes))):
+        listed = ", ".join(map(shown, others[:8]))
+        notes.append(f"these targets are read as other spellings of a class: {listed}")
+    return Survey(schema, rows, left_out, classes, sums, tuple(notes), rejects)
 
 
 def _rejects(surveys: Sequence[Survey]) -> Iterator[Reject]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -108,6 +108,9 @@ class Table:
             labels=labels,
             **parts,
         )
+
+    def without(self, rows: Collection[int]) -> Table:
+        return self.take(np.delete(np.arange(self.rows), list(rows))) if rows else self
 
     def _positions(self) -> NDArray[np.int64]:
         at = self.positions

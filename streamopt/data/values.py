@@ -126,6 +126,12 @@ def infer(values: Values, declared_text: bool, kind: Kind | None = None) -> Read
     return _as_numbers(counts, declared_text) or _as_dates(counts) or Reading("category")
 
 
+def reading_in_frame(values: Values, kind: Kind) -> Reading:
+    """Dates that a frame holds as text settle the order of day and month among themselves."""
+    is_written_date = kind in dates.CYCLES and not isinstance(values, np.ndarray)
+    return (is_written_date and infer(values, True, kind)) or Reading(kind)
+
+
 def _as_plain_numbers(values: Values) -> Reading | None:
     """A short cut for the usual column, which Arrow reads as it stands."""
     numbers = _cast(values, Reading("number", may_be_code=True))
@@ -274,9 +280,29 @@ def _has_codes(values: Values) -> bool:
 
 def levels(values: Values) -> Values:
     """A column as text in which equal levels have equal bytes, but for ASCII space around them."""
+    return values if _is_ascii(values) else renamed(values, cells.level_of)
+
+
+def categories(values: Values) -> Values:
+    """Like `levels`, for a feature."""
     from streamopt.data import arrow
 
-    if not isinstance(values, np.ndarray) and arrow.used_bytes(values).max(initial=0) < 0x80:
-        return values
+    whole = rf"^\s*{cells.WHOLE.pattern}\s*$"
+    is_done = _is_ascii(values) and not (
+        arrow.contains(values, b".") and arrow.matches(values, whole).any()
+    )
+    return values if is_done else renamed(values, cells.category_of)
+
+
+def _is_ascii(values: Values) -> bool:
+    from streamopt.data import arrow
+
+    return not isinstance(values, np.ndarray) and arrow.used_bytes(values).max(initial=0) < 0x80
+
+
+def renamed(values: Values, name_of: Callable[[Any], str | None]) -> Values:
+    """A column as the names of its values."""
+    from streamopt.data import arrow
+
     found, places = distinct(values)
-    return arrow.take(arrow.texts(cells.level_of(value) or "" for value in found), places)
+    return arrow.take(arrow.texts(name_of(value) or "" for value in found), places)

@@ -10,13 +10,10 @@ from pathlib import PurePath
 from typing import IO, Any
 
 from streamopt.data import Table, TableWriter
+from streamopt.data.output import OUTPUT_FORMATS, output_format
 from streamopt.errors import SettingsError
 from streamopt.model import Model, container
 from streamopt.scoring.parts import Rows, encode_and_predict, visit
-
-_FORMATS = {f".{name}": name for name in ("csv", "tsv", "jsonl", "parquet")} | {".ndjson": "jsonl"}
-# A file with one of these names would not hold what its name promises.
-_UNWRITTEN = {".json", ".xlsx", ".gz", ".zst", ".zip", ".bz2", ".xz"}
 
 
 def write_predictions(
@@ -37,7 +34,11 @@ def write_predictions(
     `callback` is given the number of rows written so far.
     """
     path = os.fspath(output) if isinstance(output, str | os.PathLike) else ""
-    format, rows = _format(path, format), Rows(X, offset=offset, id_column=id_column)
+    if format not in (None, *OUTPUT_FORMATS):
+        raise SettingsError(
+            f"predictions are written as csv, tsv, jsonl or parquet, not {format!r}"
+        )
+    format, rows = format or output_format(path), Rows(X, offset=offset, id_column=id_column)
     if path.endswith(("/", os.sep)) or os.path.isdir(path):
         counts = _write_folder(model, rows, path, format, client)
     else:
@@ -51,15 +52,6 @@ def write_predictions(
             if callback is not None:
                 callback(written)
     return written
-
-
-def _format(path: str, given: str | None) -> str:
-    if given is not None and given not in _FORMATS.values():
-        raise SettingsError(f"predictions are written as csv, tsv, jsonl or parquet, not {given!r}")
-    suffix = PurePath(path).suffix.lower()
-    if given is None and suffix in _UNWRITTEN:
-        raise SettingsError(f"cannot write {path}: name it .csv, .tsv, .jsonl or .parquet")
-    return given or _FORMATS.get(suffix, "csv")
 
 
 def _write_file(

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from streamopt.data import format_of
+from streamopt.data.output import output_format
 from streamopt.errors import SettingsError
 from streamopt.stream.lessons import Layout
 
@@ -64,7 +64,6 @@ class Plan:
     def layout(self) -> Layout | None:
         if self.predictions is None:
             return None
-        format = format_of(self.predictions) or "csv"
-        if format in ("parquet", "libsvm") or self.predictions.suffix in (".gz", ".zst", ".bz2"):
+        if (format := output_format(self.predictions)) == "parquet":
             raise SettingsError(f"cannot append to {self.predictions}; use .csv, .tsv or .jsonl")
         return Layout(format, self.id_column)

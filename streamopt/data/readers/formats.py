@@ -26,7 +26,7 @@ _SUFFIXES |= {
     ".pq": "parquet",
     ".svm": "libsvm",
 }
-_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2")
+COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2")
 _DELIMITED_ONLY = ("separator", "header", "names", "quotes")
 _LIBSVM_START = re.compile(rb"[-+0-9.eE]*(?:[ \t]+qid:\d+)?[ \t]+\d+:[-+0-9.eE]+(?:\s|$)")
 
@@ -90,7 +90,7 @@ class Format:
 def format_of(path: object) -> str | None:
     """The format that a file's name shows, looking past a compression suffix."""
     name = PurePosixPath(str(path).lower())
-    return _SUFFIXES.get((name.with_suffix("") if name.suffix in _COMPRESSED else name).suffix)
+    return _SUFFIXES.get((name.with_suffix("") if name.suffix in COMPRESSED else name).suffix)
 
 
 def _sniff(head: bytes) -> str:

@@ -99,6 +99,8 @@ class JsonReader:
         kind = "category" if name == typist.id_column else typist.kinds.get(name)
         if name not in typist.readings and typist.is_read(name):
             return values.first_present(column) is None
+        if kind is None and typist.respell([name]) != [name]:  # Records spell one key in two ways.
+            return values.first_present(column) is None
         if not isinstance(column, np.ndarray) or kind in (None, "number", "flag", "count"):
             return True
         # Whole numbers may be levels, but a float may have lost their last digits.

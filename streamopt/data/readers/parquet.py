@@ -14,7 +14,7 @@ from pyarrow import parquet
 from streamopt.data import arrow, values
 from streamopt.data.columns import tidy
 from streamopt.data.frames import check_names
-from streamopt.data.readers.typist import Typist, without
+from streamopt.data.readers.typist import Typist
 from streamopt.data.table import Table
 from streamopt.data.typed import arrow_leaves
 from streamopt.data.values import Faults
@@ -79,7 +79,7 @@ def read_batch(typist: Typist, batch: Any, path: str) -> tuple[Table, Faults]:
             typist.kinds.setdefault(name, kind)
     columns = {name: column for name, (column, _) in leaves}
     table, faults = typist.table(columns | folders, batch.num_rows, declared_text=True)
-    return without(table, faults), faults
+    return table.without(faults), faults
 
 
 def _partitions(path: str, rows: int) -> dict[str, Any]:

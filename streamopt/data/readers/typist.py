@@ -189,11 +189,6 @@ def _agreed(opinions: Iterable[Any]) -> Any:
     return held.pop() if len(held) == 1 else None
 
 
-def without(table: Table, faults: Faults) -> Table:
-    """A table without its faulty rows."""
-    return table.take(np.delete(np.arange(table.rows), list(faults))) if faults else table
-
-
 def placed(result: tuple[Table, Faults], places: list[int], unread: Faults) -> tuple[Table, Faults]:
     """The good rows and all the faults, numbered by the `places` of their records.
 
@@ -201,6 +196,6 @@ def placed(result: tuple[Table, Faults], places: list[int], unread: Faults) -> t
     """
     table, faults = result
     kept = [place for at, place in enumerate(places) if at not in unread] if unread else places
-    table = without(replace(table, positions=np.array(kept, np.int64)), faults)
+    table = replace(table, positions=np.array(kept, np.int64)).without(faults)
     earlier = {places[at]: fault for at, fault in unread.items()}
     return table, earlier | {kept[row]: fault for row, fault in faults.items()}
