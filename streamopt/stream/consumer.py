@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import pickle
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,16 +19,20 @@ from streamopt.model import Model
 from streamopt.model.container import FilePath
 from streamopt.online import DivergenceError, Learner
 from streamopt.stream.feed import feed
+from streamopt.stream.journals import Journal
 from streamopt.stream.ledger import Ledger
-from streamopt.stream.lessons import Tally
+from streamopt.stream.lessons import Tally, reject_line
 from streamopt.stream.plan import CHECKPOINT_ROWS, CHECKPOINT_SECONDS, MERGE_SECONDS, Plan
 from streamopt.stream.sources.base import Demand, Reading, Source
 from streamopt.stream.sources.choice import choose_source
 from streamopt.stream.sources.files import FileSource
 from streamopt.stream.status import Reporter, Status
+from streamopt.stream.trial import Trial
 
 if TYPE_CHECKING:
     from distributed import Client
+
+log = logging.getLogger(__name__)
 
 # Each step is what the learner has done since the one before.
 Steps = Generator[list[Tally], None, None]
@@ -140,16 +146,26 @@ def _steps(ledger: Ledger, client: Client | None, stop: threading.Event) -> Step
 
 
 def _batches(ledger: Ledger, stop: threading.Event) -> Steps:
-    source, demand = ledger.source, Demand(ledger.plan.checkpoint_rows, stop)
+    source, keep_late = ledger.source, partial(_keep_late, ledger.plan.rejects.absolute())
+    demand = Demand(ledger.plan.checkpoint_rows, stop, keep_late=keep_late)
+    trial = Trial(ledger.learner, source.reading.columns.target)
     with closing(feed(source, ledger.cursor, demand)) as deliveries:
         for delivery in deliveries:
             tally = Tally(ledger.layout)
             try:
+                ledger.learner = trial.reconsidered(ledger.learner, delivery.records)
                 tally.learn(ledger.learner, delivery, source.reading)
             except DivergenceError:
                 ledger.publish()  # Part of a batch is in it, so it is no state to go on from.
                 raise
             yield [tally]
+
+
+def _keep_late(rejects: Path, records: list[bytes]) -> None:
+    cause = "it came after the run had stopped"
+    with closing(Journal(rejects)) as journal:
+        journal.append(b"".join(reject_line(record, cause, {}) for record in records))
+    log.warning("the source gave more after the run had stopped; that is kept in %s", rejects)
 
 
 def _run(ledger: Ledger, steps: Steps, reporter: Reporter, stop: threading.Event) -> None:

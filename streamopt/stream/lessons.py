@@ -105,12 +105,11 @@ class Tally:
         lines = []
         for reject, row in zip(rejects, rows, strict=True):
             place = dict(zip(columns, row, strict=True))
-            entry = {**place, "cause": reject.cause, **_whole(reject.raw)}
-            lines.append(json.dumps(entry) + "\n")
+            lines.append(reject_line(reject.raw, reject.cause, place))
             if len(self.examples) < _EXAMPLES:
                 where = ", ".join(f"{key} {value}" for key, value in place.items())
                 self.examples.append(f"{where.removeprefix('file ')}: {reject.cause}")
-        self.rejects.append("".join(lines).encode())
+        self.rejects.append(b"".join(lines))
         self.counts += Counts(rejected=len(rejects))
 
 
@@ -125,14 +124,15 @@ def _learnable(learner: Learner, records: Records) -> tuple[Table, list[Reject]]
         return table, []
     positions = {row: int(table.positions[row]) for row in causes}
     refused = [Reject(records.raw(at), at, causes[row]) for row, at in positions.items()]
-    return table.take(np.delete(np.arange(table.rows), list(causes))), refused
+    return table.without(causes), refused
 
 
-def _whole(raw: bytes) -> dict[str, str]:
+def reject_line(raw: bytes, cause: str, place: dict[str, Any]) -> bytes:
     try:
-        return {"record": raw.decode()}
+        whole = {"record": raw.decode()}
     except UnicodeDecodeError:
-        return {"record_base64": base64.b64encode(raw).decode()}
+        whole = {"record_base64": base64.b64encode(raw).decode()}
+    return (json.dumps({**place, "cause": cause, **whole}) + "\n").encode()
 
 
 def _predictions(

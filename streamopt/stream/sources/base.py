@@ -96,6 +96,8 @@ class Demand:
     threads: bool = True
     delivered: int = 0
     is_withdrawn: bool = False
+    # Takes what a blocked source gives once the run is over, if it cannot give that again.
+    keep_late: Callable[[list[bytes]], None] | None = None
 
     @property
     def is_open(self) -> bool:

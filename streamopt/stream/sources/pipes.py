@@ -79,6 +79,17 @@ class _Pump:
             self._room.set()
             yield batch
 
+    def keep_the_rest(self) -> None:
+        """Hand over what the run did not take, as soon as a read that is under way returns."""
+
+        def wait_and_keep() -> None:
+            self._thread.join()
+            if self._ready and self._demand.keep_late:
+                self._demand.keep_late(list(self._ready))
+
+        if self._thread.is_alive() or self._ready:
+            threading.Thread(target=wait_and_keep, daemon=True).start()
+
 
 @dataclass
 class PipeSource(Source):
@@ -95,6 +106,7 @@ class PipeSource(Source):
         for pieces in pump.batches():
             lines.waiting = b"".join([lines.waiting, *pieces])
             yield from _whole_records(lines, demand, final=False) if pieces else [Delivery()]
+        pump.keep_the_rest()
         if pump.is_exhausted:
             yield from _whole_records(lines, demand, final=True)
         elif lines.waiting:
@@ -146,6 +158,8 @@ class ItemSource(Source):
                 done += len(batch)
                 moved = Cursor({"items": [done, zlib.crc32(batch[-1])]}, parser.to_state())
                 yield Delivery(records, moved)
+        if not self.is_replayable:
+            pump.keep_the_rest()
         if pump.error:
             raise pump.error
 
