@@ -55,6 +55,8 @@ _DIGITS = {
     for mark, group in (".,", ",.")
 }
 _PLAIN = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
+# Prices and the like are often quoted, to keep their digits exact.
+DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 WHOLE = re.compile(r"-?[0-9]+\.0")
 _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE)
 _LONGEST_NUMBER = 400

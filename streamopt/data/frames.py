@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -43,6 +44,8 @@ def as_table(
 
 
 def _features(X: Any, columns: Columns, first_row: int) -> Table:
+    if isinstance(X, str | os.PathLike):
+        raise SettingsError("rows in memory are needed here; so.consume learns from a file")
     if hasattr(X, "collect_schema") and not hasattr(X, "shape"):  # A lazy frame.
         X = X.collect()
     if isinstance(X, Mapping) and not (X and all(map(_is_vector, X.values()))):

@@ -69,12 +69,9 @@ def kind_of(value: Any) -> Kind:
     """The kind of a column that is known by one value."""
     if isinstance(value, bool | np.bool_):
         return "flag"
-    if isinstance(value, str):
-        return (
-            "flag"
-            if value.strip().lower() in ("true", "false")
-            else dates.kind_of(value) or "category"
-        )
+    if isinstance(value, str) and not cells.DECIMAL.fullmatch(value):
+        is_flag = value.strip().lower() in ("true", "false")
+        return "flag" if is_flag else dates.kind_of(value) or "category"
     return dates.kind_of(value) or "number"
 
 

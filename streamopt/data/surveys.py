@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.data import dates
+from streamopt.data import dates, values
 from streamopt.data.block import Floats
 from streamopt.data.columns import Columns, Kind, shown
 from streamopt.data.encoder import Encoder, check_options, merged_kinds, new_columns
@@ -129,6 +129,12 @@ def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Su
         notes.append(f"levels past the first {schema.vocabulary.capacity:,} share hashed features")
     classes = _classes(filled, classify)
     spellings = {name for part in filled for name in part.classes or () if isinstance(name, str)}
+    if classes and classify is None and values.are_amounts(spellings):
+        raise InputError(
+            f"the target is text with {len(classes):,} values that look like amounts, such as "
+            f"{shown(classes[0])} and {shown(classes[-1])}; make it numeric, or name the loss "
+            "logistic if they are classes"
+        )
     if classes and (others := sorted(spellings.difference(classes))):
         listed = ", ".join(map(shown, others[:8]))
         notes.append(f"these targets are read as other spellings of a class: {listed}")

@@ -145,6 +145,11 @@ def _as_plain_numbers(values: Values) -> Reading | None:
     return Reading("number") if _favourite(marks) == "." else None
 
 
+def are_amounts(texts: Iterable[str]) -> bool:
+    """Whether the distinct values of a text column are plainly measurements."""
+    return _as_numbers(dict.fromkeys(texts, 1), declared_text=True) is not None
+
+
 def _as_numbers(counts: Mapping[str, int], declared_text: bool) -> Reading | None:
     if _is_mostly_words(counts, cells.readings):
         return None

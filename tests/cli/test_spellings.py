@@ -93,3 +93,21 @@ def test_records_may_spell_a_key_in_two_ways(run, write):
     Path("data.jsonl").write_text("\n".join(lines))
     run("fit data.csv --target value --drop group -o m")
     assert run.json("evaluate m data.jsonl") == pytest.approx(run.json("evaluate m data.csv"))
+
+
+def test_the_quoted_decimals_of_dicts_are_numbers(frame):
+    rows = frame[["a", "group"]].round(3)
+    quoted = so.fit(rows.astype(str).to_dict("records"), frame.value)
+    np.testing.assert_allclose(quoted.predict(rows), so.fit(rows, frame.value).predict(rows))
+
+
+def test_a_stray_word_does_not_make_classes_of_amounts(frame):
+    target = ["oops", *frame.value.round(1)[1:]]
+    with pytest.raises(so.InputError, match=r"look like amounts.*'oops'"):
+        so.fit(frame[["a"]], target)
+    assert "oops" in so.fit(frame[["a"]], target, loss="logistic").classes
+
+
+def test_a_learner_that_is_given_a_path_points_to_consume():
+    with pytest.raises(so.SettingsError, match=r"so\.consume"):
+        so.Learner().learn("data.csv", "y")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -34,7 +33,6 @@ _GROUP = 128
 _SPARE_KEYS = 1024
 # A few records may lack the target because they are only to be scored.
 _ROWS_TO_MISS_A_TARGET = 20
-_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 _NUMBER = Reading("number")
 
 
@@ -197,8 +195,7 @@ class JsonReader:
             if types == {bool}:
                 typist.kinds.setdefault(name, "flag")
             column = _as_text(sample) if str in types else np.zeros(1)
-            # Prices and the like are often quoted, to keep their digits exact.
-            is_text = types == {str} and not any(map(_DECIMAL.fullmatch, sample[:100]))
+            is_text = types == {str} and not any(map(cells.DECIMAL.fullmatch, sample[:100]))
             (only_text if is_text else others)[name] = column
         typist.settle(others, declared_text=False)
         typist.settle(only_text, declared_text=True)
