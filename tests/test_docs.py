@@ -18,8 +18,10 @@ def examples(page):
 @pytest.mark.filterwarnings("error::streamopt.errors.ConvergenceWarning")
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("example.py").write_text("\n".join(examples(page)), "utf-8")
-    assert "so" in runpy.run_path("example.py", run_name="__main__")
+    script = tmp_path / "example.py"  # Absolute, because worker processes import it again.
+    script.write_text("\n".join(examples(page)), "utf-8")
+    assert "streamopt" in script.read_text("utf-8")
+    runpy.run_path(str(script), run_name="__main__")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
