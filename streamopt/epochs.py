@@ -36,7 +36,9 @@ class EpochSolver:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if not (self.step is None or (isinstance(self.step, Real) and 0 < self.step < math.inf)):
+        if not (
+            self.step is None or (isinstance(self.step, Real) and 0 < float(self.step) < math.inf)
+        ):
             raise SettingsError(f"solver 'sgd' needs a positive number as step, not {self.step!r}")
         for name, least in (("batch_size", 1), ("seed", 0)):
             value = getattr(self, name)

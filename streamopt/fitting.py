@@ -109,6 +109,9 @@ def fit(
         if not data.has_target:
             raise SettingsError("a fit needs a target: give y, or --target")
         classes = len(data.classes or ())
+        is_softmax = classes > 2 and (request.loss is None or request.loss.link == "logit")
+        if is_softmax and (offset is not None or data.schema.columns.offset):
+            raise SettingsError("an offset has no effect on the logistic loss beyond two classes")
         hypothesis = hypothesis.bound(data.schema, classes if classes > 2 else 1)
         features = hypothesis if isinstance(hypothesis, Linear) else Linear()
         rows = RowSet(data, View(features, class_factors=request.class_factors(data)))

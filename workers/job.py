@@ -24,6 +24,7 @@ def main() -> None:
         model.save(options.output)
     except so.StreamoptError as error:
         sys.exit(str(error))
+    assert model.report is not None
     print(f"{model.report.rows:,} rows, objective {model.report.objective:.6f}")
     if not model.report.converged:
         sys.exit(model.report.message)

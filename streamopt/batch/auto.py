@@ -98,7 +98,7 @@ def _step_hessian(objective: Objective, found: Evaluation) -> Floats:
         diagonal *= 1 + 1e-6 * min(np.abs(found.gradient).max() / (diagonal.max() or 1), 1)
     is_binary = objective.goal.loss.kind == LOGISTIC and coordinates.outputs == 1
     if is_binary and not found.x[: coordinates.width].any():
-        matrix *= max(1 - found.gradient @ Quadratic(matrix).solve(found.gradient), 0.3)
+        matrix *= max(1 - float(found.gradient @ Quadratic(matrix).solve(found.gradient)), 0.3)
     return matrix
 
 

@@ -117,7 +117,7 @@ class Coordinates:
     def from_user(self, coef: Floats, intercept: Floats) -> Floats:
         return self.join(coef * self.scale, intercept + coef @ self.centre)
 
-    def join(self, for_features: Floats, for_intercept: Floats | float) -> Floats:
+    def join(self, for_features: Floats | float, for_intercept: Floats | float) -> Floats:
         """A solver's vector from its parts, either of which may be the same for every output."""
         table = np.empty((self.outputs, self.width + self.intercept))
         table[:, : self.width] = for_features

@@ -85,7 +85,7 @@ class Operands:
         else:
             result[0] = kernels.sweep_softmax(
                 *(self.rows, self.target, self.weights),
-                *map(_writable, point),
+                *(_writable(point.centre), _writable(point.coef), _writable(point.intercept)),
                 np.zeros((3, outputs, max(outputs, self.rows.tile + WIDE))),
                 sums,
                 np.empty((0, 0)) if rows is None else rows,

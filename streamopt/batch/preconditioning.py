@@ -80,7 +80,8 @@ def estimate(objective: Objective, x: Floats, plan: Plan, known: Evaluation | No
 def whole_hessian(objective: Objective, found: Evaluation) -> Floats:
     """The matrix of a joint plan that covers every column, with the penalty's part added."""
     assert found.matrices is not None
-    matrix, outputs = found.matrices[0].copy(), objective.coordinates.outputs
+    matrix: Floats = found.matrices[0].copy()
+    outputs = objective.coordinates.outputs
     diagonal = matrix.ravel()[:: len(matrix) + 1]
     noise = objective.coordinates.noise_floor * diagonal[-1:]
     diagonal += _JITTER * diagonal + objective.stiffness + noise

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from streamopt.batch.runner import Parameters
+from streamopt.data import Columns, Schema
+from streamopt.data.labels import is_same_class
 from streamopt.errors import InputError, SettingsError
 from streamopt.model import Model, Network, container
 
@@ -23,9 +25,11 @@ def starting_parameters(init: Model, blank: Model) -> Parameters:
             f"init has the {init.loss.name} loss, and cannot start a fit with the "
             f"{blank.loss.name} loss"
         )
+    _check_columns(init.schema.columns, blank.schema)
     if isinstance(init.hypothesis, Network) or isinstance(blank.hypothesis, Network):
         return _network_parameters(init, blank)
-    coef, intercept = np.atleast_2d(init.coef), np.atleast_1d(init.intercept)
+    coef: Any = np.atleast_2d(init.coef)
+    intercept: Any = np.atleast_1d(init.intercept)
     is_by_place = init.schema.bare_widths or blank.schema.bare_widths
     if not (is_by_place and coef.shape[1] == blank.coef.shape[-1]):
         coef = _rearranged(coef.T, init.feature_names, blank.feature_names, "features").T
@@ -33,7 +37,7 @@ def starting_parameters(init: Model, blank: Model) -> Parameters:
         table = np.column_stack([coef, intercept])
         if len(table) == 1:
             table = np.vstack([-table, table])[: len(init.classes)] / 2
-        table = _rearranged(table, init.classes.tolist(), blank.classes.tolist(), "classes")
+        table = _rearranged(table, _respelled(init, blank), _classes(blank), "classes")
         table = table[1:] - table[:1] if len(table) == 2 else table
         if len(table) > 1 and blank.loss.link == "logit":
             table -= table.mean(axis=0)
@@ -41,11 +45,38 @@ def starting_parameters(init: Model, blank: Model) -> Parameters:
     return coef, intercept
 
 
+def _check_columns(before: Columns, schema: Schema) -> None:
+    """A column that was left out may leak the target, so it must not come back unnoticed."""
+    for name in schema.layout.kinds:
+        if name in schema.columns.forced:
+            continue
+        if name in before.unused:
+            raise SettingsError(
+                f"column {name!r} is not a feature of the model to start from: leave it out again "
+                "(--drop), or take it in (--numeric or --categorical)"
+            )
+        if name in before.text:
+            raise SettingsError(f"the model to start from reads column {name!r} with --text")
+
+
+def _classes(model: Model) -> list[Any]:
+    return [] if model.classes is None else model.classes.tolist()
+
+
+def _respelled(init: Model, blank: Model) -> list[Any]:
+    """`init`'s classes, in the data's spelling where it has them."""
+    known = _classes(blank)
+    return [
+        next((k for k in known if is_same_class(k, own)), own) if own not in known else own
+        for own in _classes(init)
+    ]
+
+
 def _network_parameters(init: Model, blank: Model) -> Parameters:
     network = init.hypothesis
     if not isinstance(network, Network) or network != blank.hypothesis:
         raise SettingsError(f"init is a {network}, and cannot start a fit of a {blank.hypothesis}")
-    have, want = ([] if each.classes is None else each.classes.tolist() for each in (init, blank))
+    have, want = _respelled(init, blank), _classes(blank)
     if have != want:
         raise InputError(f"init is a network for the classes {have}, but the data has {want}")
     first = network.layers(init.coef, init.intercept)[0].weights
@@ -54,7 +85,7 @@ def _network_parameters(init: Model, blank: Model) -> Parameters:
         first = _rearranged(
             first, init.schema.feature_names, blank.schema.feature_names, "features"
         )
-    return np.append(first, rest)[None], np.atleast_1d(init.intercept)
+    return np.append(first, rest)[None].astype(float), np.atleast_1d(init.intercept)
 
 
 def _rearranged(lines: Any, have: Sequence[Any], want: Sequence[Any], what: str) -> Any:

@@ -50,8 +50,8 @@ def prepare(
 
 def class_totals(rows: RowSet) -> Floats:
     """The weight in each class, as the rows' view has them."""
-    totals, view = np.asarray(rows.data.class_weights, float), rows.view
-    totals = totals * (view.class_factors or 1)
+    view = rows.view
+    totals: Floats = np.asarray(rows.data.class_weights, float) * (view.class_factors or 1)
     if view.against_rest is None:
         return totals
     return np.array([totals.sum() - totals[view.against_rest], totals[view.against_rest]])
@@ -64,7 +64,7 @@ def total_weight(rows: RowSet) -> float:
 
 
 def _weight_sum(operands: Operands) -> Floats:
-    return operands.weights.sum(keepdims=True)
+    return np.array([operands.weights.sum()])
 
 
 def _sample(rows: RowSet, goal: Goal, outputs: int) -> RowSet | None:
@@ -81,7 +81,8 @@ def null_prediction(goal: Goal, moments: Moments, classes: Floats | None) -> Flo
     """The best constant prediction, or near it."""
     if classes is not None and goal.loss.kind == LOGISTIC:
         logs = np.log(np.maximum(classes / classes.sum(), 1e-12))
-        return logs - logs.mean() if len(logs) > 2 else logs[1] - logs[0] - moments.offset_mean
+        log_odds = float(logs[1] - logs[0] - moments.offset_mean)
+        return np.asarray(logs - logs.mean()) if len(logs) > 2 else log_odds
     if goal.loss.link == "log":
         return math.log(max(moments.target_mean, 1e-12)) - moments.offset_mean
     is_level = goal.loss.link == "identity" and classes is None

@@ -57,7 +57,7 @@ class Training:
 
     def run(self, rows: RowSet, init: Parameters | None = None) -> Fitted:
         kind = self.goal.loss.kind
-        if kind == HINGE and len(rows.data.class_weights) > 2:
+        if kind == HINGE and len(rows.data.classes or ()) > 2:
             return self._each_against_rest(rows, init)
         if kind == ZERO_ONE and init is None:  # A simplex on a staircase needs a good start.
             smooth = replace(self.goal, loss=get_loss("logistic"), l2=1 / total_weight(rows))
@@ -140,7 +140,7 @@ class Training:
         return coordinates.size <= 512 and (is_cheap or self.goal.loss.name == "squared")
 
     def _each_against_rest(self, rows: RowSet, init: Parameters | None) -> Fitted:
-        classes = len(rows.data.class_weights)
+        classes = len(rows.data.classes or ())
         start = init or (np.zeros((classes, sum(rows.widths))), np.zeros(classes))
         coef, intercept = (part.copy() for part in start)
         fits = []

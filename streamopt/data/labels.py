@@ -92,13 +92,13 @@ def _place(label: Label, places: dict[Any, int]) -> int:
     if label in places:
         return places[label]
     for known, place in places.items():
-        if _is_same_class(known, label):
+        if is_same_class(known, label):
             return place
     known = ", ".join(shown(np.asarray(label).item()) for label in list(places)[:8])
     raise InputError(f"the target {shown(label)} is not one of the model's classes ({known})")
 
 
-def _is_same_class(one: Any, other: Any) -> bool:
+def is_same_class(one: Any, other: Any) -> bool:
     """A file may spell as "1", "Y" or "YES" what the training data held as True or "yes"."""
     texts = [label.lower() for label in (one, other) if isinstance(label, str)]
     if len(texts) == 1 or _ANSWERS.intersection(texts):

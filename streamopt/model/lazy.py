@@ -26,7 +26,7 @@ def map_rows(predict: Predict, X: Any, offset: Any, empty: NDArray[Any]) -> Any:
     if X.ndim != 2:
         raise InputError(f"X must have rows and columns, but its shape is {X.shape}")
     X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
-    offsets = (offset, None)
+    offsets: tuple[Any, str | None] = (offset, None)
     if offset is not None and not isinstance(offset, str):
         offsets = (da.asarray(offset).rechunk((X.chunks[0],)), "i")
     return da.blockwise(

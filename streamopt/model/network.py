@@ -109,7 +109,7 @@ class Network:
         raw = np.empty((block.rows, np.size(intercept)))
         with np.errstate(invalid="ignore", over="ignore"):  # Callers name the bad value.
             for rows in self.tiles(block):
-                sums = linear_scores(block.take(rows), layers[0].weights.T)
+                sums = linear_scores(block.take(rows), np.asarray(layers[0].weights.T, float))
                 spoilt = 0 * sums[:, :1]  # An activation could hide an infinite input.
                 raw[rows] = self.forward(sums, layers)[-1] + spoilt
         return raw if np.ndim(intercept) else raw[:, 0]

@@ -52,4 +52,5 @@ class Report:
     def from_state(state: dict[str, Any]) -> "Report":
         history = tuple(Progress(**entry) for entry in state["history"])
         path = tuple((strength, loss) for strength, loss in state["path"])
-        return Report(**state | {"history": history, "path": path, "notes": tuple(state["notes"])})
+        parts: dict[str, Any] = {"history": history, "path": path, "notes": tuple(state["notes"])}
+        return Report(**state | parts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,14 +27,15 @@ class Scaling:
         """A model's `coef` and intercepts."""
         first, *middle, last = layers
         weights = first.weights / self.scale[:, None]
-        parts = [weights, first.biases - self.centre @ weights]
+        parts: list[Any] = [weights, first.biases - self.centre @ weights]
         parts += [*(part for layer in middle for part in layer), self.unit * last.weights]
         return np.concatenate(parts, axis=None), np.asarray(self.level + self.unit * last.biases)
 
     def from_user(self, layers: Sequence[Layer]) -> Floats:
         """The vector of parameters that `Network.split` takes."""
         first, *middle, last = layers
-        parts = [first.weights * self.scale[:, None], first.biases + self.centre @ first.weights]
+        parts: list[Any] = [first.weights * self.scale[:, None]]
+        parts += [first.biases + self.centre @ first.weights]
         parts += [part for layer in middle for part in layer]
         parts += [last.weights / self.unit, (last.biases - self.level) / self.unit]
         return np.concatenate(parts, axis=None)

@@ -144,7 +144,7 @@ class PolynomialRule:
             slots = self._slots[rule.polynomial.places_in(self.polynomial, columns)[rule.places]]
             changes: Any = {role: slots} if self.polynomial.numbers else {}
             linear_parts.append(replace(part, **changes | {"rule": rule.linear}))
-        self.linear.merge(linear_parts, since and since.linear)  # type: ignore[arg-type]
+        self.linear.merge(linear_parts, since and since.linear)
         own = [(part.rule.running, part.dense[: part.rule.running.shape[1]]) for part in parts]
         means, counts = np.stack([moved(*each, width) for each in own], axis=1)
         mean = (means * counts).sum(axis=0) / np.maximum(counts.sum(axis=0), 1)

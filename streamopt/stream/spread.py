@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamopt.batch.cluster import Roster
 from streamopt.errors import ClusterError
+from streamopt.online.network.rule import SHARED_ROWS
 from streamopt.stream.ledger import Ledger
 from streamopt.stream.lessons import Tally
 from streamopt.stream.rounds import Report, Turn, release, take_turn
@@ -59,8 +60,12 @@ class Spread:
     @property
     def _is_unsettled(self) -> bool:
         """One worker reads the first rows, so that all agree on the loss and the column types."""
-        counts, loss = self._ledger.counts, self._ledger.learner.loss
-        return loss is None or not (counts.learned or counts.unlabelled)
+        counts, learner = self._ledger.counts, self._ledger.learner
+        # Networks can be averaged only once they share a past.
+        is_young = (
+            learner.rows < SHARED_ROWS and learner.settings["hypothesis"]["name"] == "network"
+        )
+        return learner.loss is None or is_young or not (counts.learned or counts.unlabelled)
 
     def _share_out(self) -> None:
         roster = self._roster

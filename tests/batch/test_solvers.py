@@ -143,6 +143,22 @@ def test_init_is_matched_by_name():
     assert_allclose(second.coef[:, ::-1], first.coef, atol=1e-6)
 
 
+def test_a_column_that_init_left_out_does_not_come_back_unnoticed():
+    X, y = problem("logistic")
+    rows = {"a": X[:, 0], "leak": y + X[:, 1] / 100, "y": np.where(y, "Yes", "No")}
+    first = so.fit(rows, "y", columns=so.Columns(drop=["leak"]))
+    with pytest.raises(so.SettingsError, match="'leak' is not a feature"):
+        so.fit(rows, "y", init=first)
+    again = so.fit({"a": rows["a"], "y": y}, "y", init=first)
+    assert again.report.history[0].objective == pytest.approx(first.report.objective)
+
+
+def test_an_offset_that_softmax_would_ignore_is_refused():
+    X, y = problem("softmax")
+    with pytest.raises(so.SettingsError, match="offset has no effect"):
+        so.fit(X, y, loss="logistic", offset=X[:, 0])
+
+
 def test_zero_one_loss_beats_the_logistic_fit_where_outliers_mislead_it():
     x = np.concatenate([np.linspace(-1, 1, 40), [-6, -7, -8]])[:, None]
     y = np.concatenate([np.arange(40) >= 20, [True] * 3])

@@ -61,8 +61,8 @@ class Trial:
             if tile.offset is not None:
                 raw += tile.offset[:, None]
             losses, slopes = backpropagation.losses_and_slopes(self.loss, tile.target, raw)
-            slopes = backpropagation.narrowed(slopes * weights[rows, None] / self.slope_unit, dtype)
-            found = self.network.backward(hidden, slopes, self.layers)
+            scaled = backpropagation.narrowed(slopes * weights[rows, None] / self.slope_unit, dtype)
+            found = self.network.backward(hidden, scaled, self.layers)
             yield Trace(tile, weights[rows], losses, [readings, *hidden], found)
 
     def read(self, tile: Block) -> Matrix:

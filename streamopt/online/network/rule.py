@@ -26,7 +26,7 @@ from streamopt.online.rule import Objective, Part, padded, rows_behind
 from streamopt.online.scaling import MEAN
 
 _SIGNED = [WEIGHTS, AVERAGE, MOMENTUM]
-_SHARED_ROWS = 100
+SHARED_ROWS = 100
 
 
 class NetworkRule:
@@ -129,7 +129,7 @@ class NetworkRule:
         """
         parts = [part for part in parts if part.share]
         is_inherited = all(part.rule.counters.inherited_steps for part in parts)
-        if not (is_inherited or (since and since.counters.rows >= _SHARED_ROWS)):
+        if not (is_inherited or (since and since.counters.rows >= SHARED_ROWS)):
             parts = [replace(max(parts, key=lambda part: part.share), share=1.0)]
         rules = [copy.deepcopy(part.rule) for part in parts]
         with SERIAL_BLAS, np.errstate(all="ignore"):
