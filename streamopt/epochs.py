@@ -85,7 +85,8 @@ class EpochSolver:
             run.record(point)
             # Progress is noisy and ever slower, so it is judged over the later half of the run.
             later = [each.value for each in run.history[len(run.history) // 2 :]]
-            if len(later) > 2 and np.ptp(later) <= run.stopping.tol * point.value + 1e-300:
+            scale = max(point.value, 1e-6 * run.history[0].value)  # An exact fit tends to zero.
+            if len(later) > 2 and np.ptp(later) <= run.stopping.tol * scale:
                 message = f"the last {len(later) - 1} epochs moved the value by {np.ptp(later):.3g}"
                 raise Stop(Reason.SMALL_PROGRESS, message)
 

@@ -90,13 +90,15 @@ def fit(
     if method == "exact" and (init or replace(rules, callback=None) != Stopping()):
         raise SettingsError("solver 'exact' does not iterate, so it takes no init or stopping rule")
     request = Request(
-        *(get_loss(loss) if loss else init.loss if init else None, l1, l2, intercept, bounds),
-        *(
-            class_weights,
-            "sgd" if isinstance(method, EpochSolver) else method,
-            rules,
-            standard_errors,
-        ),
+        loss=get_loss(loss) if loss is not None else init.loss if init else None,
+        l1=l1,
+        l2=l2,
+        intercept=intercept,
+        bounds=bounds,
+        class_weights=class_weights,
+        solver="sgd" if isinstance(method, EpochSolver) else method,
+        stopping=rules,
+        standard_errors=standard_errors,
     )
     hypothesis = hypothesis or (init.hypothesis if init else Linear())
     if not isinstance(hypothesis, Hypothesis):

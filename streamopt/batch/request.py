@@ -74,6 +74,8 @@ class Request:
         loss.check_class_count(len(classes))
         if not loss.classifies:
             loss.check_targets(np.array(data.target_range))
+        if loss.name == "poisson" and data.target_range[1] == 0:
+            raise InputError("the target is 0 in every row, so the poisson loss has no optimum")
         if not (width or self.intercept):
             raise InputError("there is nothing to fit: no feature columns, and no intercept")
         weight = total_weight(rows)

@@ -19,6 +19,13 @@ def test_sgd_comes_near_the_same_optimum(task, penalty):
     assert model.report.objective == pytest.approx(best.report.objective, rel=2e-4)
 
 
+def test_an_exact_fit_converges():
+    X, _ = problem("squared", 200, 2)
+    model = so.fit(X, 7 + X @ [2, -3], solver="sgd")
+    assert model.report.converged
+    assert [*model.coef, model.intercept] == pytest.approx([2, -3, 7], abs=1e-2)
+
+
 def test_weights_and_sparse_rows():
     X, y = problem("logistic", 1000)
     X, weights = sparse.csr_matrix(X.mean(axis=0) < X, dtype=float), np.where(y, 4.0, 0.5)

@@ -82,6 +82,8 @@ def test_a_bad_value_is_named(task, rows, bad):
 def test_targets_are_checked_against_the_loss():
     with pytest.raises(so.InputError, match="at least 0, but the target holds -1"):
         so.fit(np.eye(3), [1, 2, -1], loss="poisson")
+    with pytest.raises(so.InputError, match="0 in every row"):
+        so.fit(np.eye(3), [0, 0, 0], loss="poisson")
 
 
 @pytest.mark.parametrize("task", ["squared", "logistic", "softmax"])
