@@ -1,13 +1,13 @@
 """The online learner beside Vowpal Wabbit, river and scikit-learn, all at their defaults."""
 
 import re
-import resource
 import statistics
 import time
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import psutil
 from river import compose, datasets, linear_model, preprocessing
 from sklearn import datasets as bundled
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -196,14 +196,12 @@ def endless_tokens(rows: int = 100_000_000, chunk: int = 200_000) -> Iterator[Fi
         table = pa.table({"x": x} | dict.fromkeys(names, tokens))
         y, start = _labels(x, rng), time.thread_time()
         learner.learn(table, y)
-        marks.append(
-            (time.thread_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-        )
+        marks.append((time.thread_time() - start, psutil.Process().memory_info().rss))
     tenth = len(marks) // 10
     early, late = np.median(marks[tenth : 2 * tenth], axis=0), np.median(marks[-tenth:], axis=0)
     case, peer = f"last tenth of {rows // 10**6}M rows of new tokens", "second tenth"
     yield _rate(case, chunk / late[0], peer, chunk / early[0])
-    yield Figure(f"{case}, peak memory", late[1] / 1024, peer, early[1] / 1024, "MiB")
+    yield Figure(f"{case}, memory", late[1] / 2**20, peer, early[1] / 2**20, "MiB")
 
 
 CASES = [public_streams, packaged_streams, steady, abrupt_change, speed, endless_tokens]
