@@ -226,7 +226,6 @@ def _close_window(values: Pointer) -> bool:
     return bool(values[CONCERN] > _THRESHOLD)
 
 
-# Below its helpers, so that their files count toward the name of its cache entry.
 @Boxed
 @strict_kernel
 def _watch(box: Box) -> int:

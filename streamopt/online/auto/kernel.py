@@ -119,7 +119,6 @@ def _update(
     return True
 
 
-# Below its helpers, so that their files count toward the name of its cache entry.
 @Boxed
 @strict_kernel
 def learn_rows(box: Box) -> int:

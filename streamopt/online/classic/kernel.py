@@ -276,7 +276,6 @@ def settle_all(values: Floats, sparse: Floats, weights: Floats) -> None:
             weights[k, feature] = shown(pointer(values), weight, first)
 
 
-# Below its helpers, so that their files count toward the name of its cache entry.
 @Boxed
 @strict_kernel
 def learn_rows(box: Box) -> int:
