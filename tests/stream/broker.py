@@ -26,7 +26,6 @@ listeners=PLAINTEXT://127.0.0.1:{plain},SASL_SSL://127.0.0.1:{secure},\
 CONTROLLER://127.0.0.1:{controller}
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
 log.dirs={folder}/log
-auto.create.topics.enable=false
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1
@@ -155,7 +154,8 @@ class ApacheKafka(Broker):
             command = [*self._java, "kafka.Kafka", self._settings]
             self._process = subprocess.Popen(command, stdout=output, stderr=output)
         quick = {"reconnect.backoff.max.ms": 200, "log_level": 0}
-        self.admin = AdminClient({"bootstrap.servers": self.address, **quick})
+        only_asking = {"allow.auto.create.topics": False}
+        self.admin = AdminClient({"bootstrap.servers": self.address, **quick, **only_asking})
         try:
             self._wait_until(lambda: self.admin.list_topics(timeout=1).brokers)
         except BaseException:

@@ -3,9 +3,11 @@
 import logging
 import random
 import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 import streamopt as so
@@ -177,6 +179,33 @@ def test_a_topic_made_again_is_another_source(kafka):
     assert_same_model(consume(**options, skip_lost=True).model, taught(ROWS))
 
 
+def test_a_topic_is_the_same_while_no_controller_gives_its_id(kafka, monkeypatch):
+    def without_id(topic):
+        return replace(found := shape(topic), origin=found.origin.partition("/")[0])
+
+    options = {"source": kafka.url(filled(kafka, MESSAGES)), "drain": True, "checkpoint": "saved"}
+    consume(**options)
+    shape = Topic.shape
+    monkeypatch.setattr(Topic, "shape", without_id)
+    assert consume(**options, skip_lost=True).rows == 900
+
+
+def test_a_log_that_was_cut_back_and_grew_again_stops_the_run(broker, monkeypatch):
+    """One broker holds no election, so the event is made here, in librdkafka's words."""
+    words = "Partition log truncation detected at offset 100 (leader epoch 0): "
+    words += "broker end offset is 60 (offset leader epoch 1). Reset to INVALID."
+    error = KafkaError(KafkaError._AUTO_OFFSET_RESET, words)
+    event, fetch = SimpleNamespace(error=lambda: error, partition=lambda: 0), kafka_source._fetch
+
+    def fetch_with_event(consumer, limit):
+        batch = fetch(consumer, limit)
+        return replace(batch, events=[event]) if 99 in batch.offsets else batch
+
+    monkeypatch.setattr(kafka_source, "_fetch", fetch_with_event)
+    with pytest.raises(so.InputError, match="cut back to offset 60, but read up to 100"):
+        consume(broker.url(filled(broker, MESSAGES)), drain=True, checkpoint_rows=100)
+
+
 def test_an_outage_is_reported_and_survived(kafka, caplog):
     topic, (port,) = filled(kafka, MESSAGES[:300]), free_ports(1)
     with running(kafka.url(topic), checkpoint="saved", metrics=str(port)) as run:
@@ -194,10 +223,11 @@ def test_an_outage_is_reported_and_survived(kafka, caplog):
     assert "the source is back" in caplog.text
 
 
-def test_a_missing_topic_is_named(kafka, monkeypatch):
-    monkeypatch.setattr(kafka_source, "_PATIENCE_TO_DRAIN", 0)
+def test_a_missing_topic_is_named_and_not_created(kafka, monkeypatch):
+    monkeypatch.setattr(kafka_source, "_PATIENCE_TO_DRAIN", 1)
     with pytest.raises(so.StreamoptError, match=r"/absent: .*Unknown topic"):
         consume(kafka.url("absent"), drain=True)
+    assert "absent" not in kafka.admin.list_topics(timeout=30).topics
 
 
 def test_tls_and_sasl_work_and_leak_no_secret(kafka, tmp_path, tmp_path_factory, caplog, capfd):

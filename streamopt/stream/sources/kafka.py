@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -34,6 +35,8 @@ log = logging.getLogger(__name__)
 _PATIENCE_SECONDS, _PATIENCE_TO_DRAIN = 60.0, 10.0
 _MESSAGES_AT_ONCE, _FETCH_SECONDS = 500, 0.04
 _BOTH_ENDS = ("earliest", "latest")
+# After an unclean election, librdkafka says where the old and the new log part only in words.
+_TRUNCATION = re.compile(r"log truncation detected .* end offset is (\d+)")
 _UNREADABLE = (KafkaError._BAD_COMPRESSION, KafkaError._BAD_MSG, KafkaError._NOT_IMPLEMENTED)
 
 
@@ -63,7 +66,7 @@ class KafkaSource(Source):
     def _first_cursor(self, topic: Topic, saved: Cursor | None) -> Cursor:
         shape = topic.shape()
         self.ends = topic.offsets(shape.partitions, "latest")
-        if saved is not None and saved.origin == shape.origin:
+        if saved is not None and shape.is_from(saved.origin):
             return saved
         if saved is not None and not self.skip_lost:
             raise self.another_topic()
@@ -73,7 +76,7 @@ class KafkaSource(Source):
     def another_topic(self) -> InputError:
         return InputError(
             f"{self.kafka.url} is not the topic that the checkpoint was reading: it was made "
-            "again, or is on another cluster; --skip-lost goes on from its first record"
+            "again, or is on another cluster; a new run with --skip-lost reads all of it"
         )
 
     def read(self, cursor: Cursor, demand: Demand) -> Deliveries:
@@ -135,7 +138,7 @@ class _Reader:
 
     def poll(self) -> Iterator[Delivery]:
         if (shape := self._topic.latest) is not None:
-            if shape.origin != self._origin:
+            if not shape.is_from(self._origin):
                 raise self._source.another_topic()
             self._assign(dict.fromkeys(shape.partitions, 0))
         batch = _fetch(self._consumer, min(self._demand.limit, BATCH_MESSAGES))
@@ -187,22 +190,24 @@ class _Reader:
             self._fault = None
             return self._delivery(None, self._move({partition: event.offset()}))
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
-            return self._after_gap(partition)
+            return self._after_gap(partition, error.str())
         self._fault = self._topic.cannot_read(error)
         return self._delivery(None, Cursor())
 
-    def _after_gap(self, partition: int) -> Delivery:
+    def _after_gap(self, partition: int, reason: str) -> Delivery:
         """The partition no longer has the next offset, and stays silent until assigned again."""
         place, wanted = f"{self._source.kafka.url}, partition {partition}", self._next[partition]
         try:
             first, end = (self._topic.offsets([partition], e)[partition] for e in _BOTH_ENDS)
         except UnavailableError:
             first = end = wanted  # The same event will come again.
+        if cut := _TRUNCATION.search(reason):  # Other records may have taken the offsets since.
+            end = int(cut[1])
         lost = max(first - wanted, 0)
         if lost or end < wanted:
             fault = f"{place}: the broker deleted {lost:,} records before they were read"
             if not lost:
-                fault = f"{place}: the log ends at offset {end}, but was read up to {wanted}"
+                fault = f"{place}: the log was cut back to offset {end}, but read up to {wanted}"
             if not self._source.skip_lost:
                 raise InputError(f"{fault}; --skip-lost goes on with what is left")
             log.warning("%s", fault)

@@ -12,12 +12,15 @@ SCHEME = "kafka://"
 
 _URL = re.compile(rf"{SCHEME}(?P<servers>[^/@?]+)/(?P<topic>[A-Za-z0-9._-]+)")
 _SECRET = re.compile("password|secret|passphrase|jaas|\\.pem|oauthbearer\\.config")
+_SERVERS = ("bootstrap.servers", "metadata.broker.list")
 # Counting each record once rests on these.
 _FIXED = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
     "auto.offset.reset": "error",
     "enable.partition.eof": True,
+    # Asking about a mistyped topic would otherwise make it, and then wait on it for ever.
+    "allow.auto.create.topics": False,
 }
 _DEFAULTS = {
     "isolation.level": "read_committed",
@@ -71,13 +74,17 @@ def without_secrets(text: str, settings: dict[str, Any]) -> str:
 
 def _read_properties(path: Path) -> dict[str, str]:
     properties = {}
-    for number, line in enumerate(path.read_text("utf-8").splitlines(), 1):
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except UnicodeError:
+        raise SettingsError(f"{path} is not a text file of name=value lines in UTF-8") from None
+    for number, line in enumerate(lines, 1):
         name, equals, value = (part.strip() for part in line.partition("="))
         if not line.strip() or name.startswith(("#", "!")):
             continue
         if not equals:
             raise SettingsError(f"{path}, line {number}: expected name=value")
-        if name in _FIXED or name == "bootstrap.servers":
+        if name in (*_FIXED, *_SERVERS):
             raise SettingsError(f"{path}, line {number}: streamopt sets {name} itself; remove it")
         properties[name] = value
     return properties

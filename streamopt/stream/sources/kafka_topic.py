@@ -38,10 +38,15 @@ class UnavailableError(StreamoptError):
 
 @dataclass(frozen=True)
 class Shape:
-    """`origin` changes if the topic is deleted and made again."""
+    """`origin` is the cluster's id and, where it can be had, "/" and the topic's id."""
 
     origin: str
     partitions: list[int]
+
+    def is_from(self, origin: str) -> bool:
+        """False if the topic was made again. No topic id is known while a controller is elected."""
+        ids = zip(self.origin.split("/", 1), origin.split("/", 1), strict=False)
+        return all(own == other for own, other in ids)
 
 
 class Topic:
