@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,7 +22,7 @@ from streamopt.cli.options import (
     ModelOptions,
     Output,
     Target,
-    check_output,
+    check_unused,
     given,
     option,
 )
@@ -101,17 +102,26 @@ class RunOptions:
         Path | None, option("FILE", "Keep bad records here. Default: by the checkpoint or model.")
     ] = None
     predictions: Annotated[
-        Path | None, option("FILE", "Write each row's prediction, as CSV, TSV or JSON Lines.")
+        Path | None,
+        option("FILE", "Write each row's prediction: .csv, .tsv, .jsonl, or - for stdout."),
     ] = None
     id_column: Annotated[
         str | None, option("COL", "A column to copy to the predictions, and not learn.", "--id")
     ] = None
     metrics: Annotated[
-        str | None, option("HOST:PORT", "Serve /metrics for Prometheus, and /health.")
+        str | None, option("[HOST:]PORT", "Serve /metrics and /health. Default host: loopback.")
     ] = None
     merge_seconds: Annotated[
         float | None, option("X", "How long workers learn between merges. Default: 2.")
     ] = None
+
+    @property
+    def takes_stdout(self) -> bool:
+        from streamopt.stream.journals import STANDARD_STREAMS
+
+        return any(
+            path and STANDARD_STREAMS.get(path) == 1 for path in (self.rejects, self.predictions)
+        )
 
 
 def learn(
@@ -134,8 +144,9 @@ def learn(
 ) -> None:
     """Train a model online, on each row as it goes by."""
     for path in filter(None, (output, run.rejects, run.predictions)):
-        if path.parent != run.checkpoint:  # That folder may be yet to make.
-            check_output(path, [kafka.kafka_properties, *([] if path is output else [init])])
+        check_unused(path, [kafka.kafka_properties, *([] if path is output else [init])])
+    if json and run.takes_stdout:
+        raise SettingsError("--json needs standard output to itself; name a file for the records")
     learner = so.Learner(
         form.chosen_loss(),
         update.chosen(),
@@ -152,7 +163,8 @@ def learn(
         outcome = so.consume(
             chosen, output=output, client=client, callback=_watcher(show), **settings
         )
-    _tell(outcome, output, json, loss_was_chosen=not (form.loss or init))
+    with redirect_stdout(sys.stderr if run.takes_stdout else sys.stdout):
+        _tell(outcome, output, json, loss_was_chosen=not (form.loss or init))
     is_endless = ending.follow or source == ["-"] or isinstance(chosen, so.Kafka)
     if outcome.was_stopped and (ending.drain or not is_endless):
         display.note("interrupted before the end of the source")

@@ -1,6 +1,5 @@
 """Options that several commands share. `--help` imports this, so it imports nothing heavy."""
 
-import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typer import Argument, Option
 
 import streamopt as so
 from streamopt.errors import SettingsError
+from streamopt.paths import check_writable, is_among
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -159,20 +159,13 @@ class ClusterOptions:
 
 def check_output(path: Path, others: Iterable[str | Path | None] = ()) -> None:
     """Refuse, before any work, a file that cannot be written or that is one of `others`."""
-    target = path.resolve()
-    if target.is_dir():
-        raise SettingsError(f"cannot write {path}: it is a folder")
-    if not target.parent.is_dir():
-        raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
-    # A file is replaced through its folder, but a device or a pipe is written in place.
-    in_place = path.exists() and not path.is_file()
-    gates = [path] if in_place else [target.parent, target]
-    if any(gate.exists() and not os.access(gate, os.W_OK) for gate in gates):
-        raise SettingsError(f"cannot write {path}: permission denied")
-    for other in (Path(other) for other in others if other is not None and not in_place):
-        both_exist = target.exists() and other.exists()
-        if target.samefile(other) if both_exist else target == other.resolve():
-            raise SettingsError(f"cannot write {path}: this command also uses that file")
+    check_writable(path)
+    check_unused(path, others)
+
+
+def check_unused(path: Path, others: Iterable[str | Path | None]) -> None:
+    if is_among(path, others):
+        raise SettingsError(f"cannot write {path}: this command also uses that file")
 
 
 def given(group: object) -> dict[str, Any]:

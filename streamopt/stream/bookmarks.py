@@ -6,7 +6,7 @@ from typing import IO
 
 from streamopt.model.container import State
 
-_EDGE = 4096
+EDGE = 4096
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Bookmark:
     tail: bytes = b""
 
     def past(self, data: bytes) -> "Bookmark":
-        head = self.head + data[: _EDGE - len(self.head)]
-        return Bookmark(self.offset + len(data), head, (self.tail + data[-_EDGE:])[-_EDGE:])
+        head = self.head + data[: EDGE - len(self.head)]
+        return Bookmark(self.offset + len(data), head, (self.tail + data[-EDGE:])[-EDGE:])
 
     def to_state(self) -> State:
         """Checksums stand in for the bytes, so that a checkpoint holds no records."""
@@ -30,14 +30,19 @@ class Bookmark:
         """Move a seekable or newly opened stream to `offset`, or as far as it goes."""
         if stream.seekable():
             stream.seek(0)
-            head = stream.read(min(offset, _EDGE))
-            start = stream.seek(max(offset - _EDGE, 0))
+            head = stream.read(min(offset, EDGE))
+            start = stream.seek(max(offset - EDGE, 0))
             tail = stream.read(offset - start)
             return Bookmark(start + len(tail), head, tail)
         mark = Bookmark()
         while data := stream.read(min(offset - mark.offset, 1 << 20)):
             mark = mark.past(data)
         return mark
+
+    @staticmethod
+    def may_follow(head: bytes, state: State) -> bool:
+        """Whether a stream whose first EDGE bytes are `head` begins as a stored mark's did."""
+        return bool(zlib.crc32(head[: state["offset"]]) == state["head"])
 
     @staticmethod
     def find(stream: IO[bytes], state: State) -> "Bookmark | None":

@@ -11,14 +11,16 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from streamopt.data import Columns, Files, Format, Schema
 from streamopt.errors import InputError, SettingsError
 from streamopt.model import Model
 from streamopt.model.container import FilePath
 from streamopt.online import DivergenceError, Learner
+from streamopt.paths import is_among
 from streamopt.stream.feed import feed
+from streamopt.stream.guess import Trial, WrongGuessError
 from streamopt.stream.journals import Journal
 from streamopt.stream.ledger import Ledger
 from streamopt.stream.lessons import Tally, reject_line
@@ -27,7 +29,6 @@ from streamopt.stream.sources.base import Demand, Reading, Source
 from streamopt.stream.sources.choice import choose_source
 from streamopt.stream.sources.files import FileSource
 from streamopt.stream.status import Reporter, Status
-from streamopt.stream.trial import Trial
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -67,8 +68,8 @@ def consume(
     rejects: FilePath | None = None,
     predictions: FilePath | None = None,
     id_column: str | None = None,
-    metrics: str | None = None,
-    client: Client | None = None,
+    metrics: str | int | None = None,
+    client: Client | Literal[False] | None = None,
     merge_seconds: float | None = None,
     callback: Callable[[Status], object] | None = None,
     stop: threading.Event | None = None,
@@ -80,18 +81,38 @@ def consume(
     is left as it is. With a `checkpoint` folder, the same call goes on where the last one ended,
     however it ended. `callback` is given a Status after each batch, and while the source is quiet.
     """
+    client = client or None
     if merge_seconds is not None and client is None:
         raise SettingsError("--merge-seconds needs --workers or --scheduler")
-    folder, model, bad, scores = (
-        None if path is None else Path(path) for path in (checkpoint, output, rejects, predictions)
+    if not isinstance(learner, Learner | None):
+        raise SettingsError(
+            "learner must be a Learner; so.Learner(init=model) goes on from a model"
+        )
+    plan = Plan(
+        checkpoint=_path(checkpoint),
+        output=_path(output),
+        chosen_rejects=_path(rejects),
+        predictions=_path(predictions),
+        id_column=id_column,
+        checkpoint_rows=checkpoint_rows,
+        checkpoint_seconds=checkpoint_seconds,
+        merge_seconds=MERGE_SECONDS if merge_seconds is None else merge_seconds,
     )
-    merging = MERGE_SECONDS if merge_seconds is None else merge_seconds
-    plan = Plan(folder, model, bad, scores, id_column, checkpoint_rows, checkpoint_seconds, merging)
     start: Learner = pickle.loads(pickle.dumps(learner)) if learner is not None else Learner()
     reading = _reading(source, format, start, target, id_column)
     chosen = choose_source(source, reading, follow, drain, skip_lost)
     _check_source(chosen, plan, client)
-    ledger, stop = Ledger(plan, chosen, start), stop or threading.Event()
+    return _run(Ledger(plan, chosen, start), client, metrics, callback, stop or threading.Event())
+
+
+def _run(
+    ledger: Ledger,
+    client: Client | None,
+    metrics: str | int | None,
+    callback: Callable[[Status], object] | None,
+    stop: threading.Event,
+) -> Outcome:
+    source, plan = ledger.source, ledger.plan
     with ExitStack() as stack:
         stack.enter_context(_stopping_on_signals(stop))
         if ledger.checkpoints:
@@ -100,18 +121,22 @@ def consume(
         if metrics is not None:
             from streamopt.stream.metrics import serving
 
-            listeners.append(stack.enter_context(serving(metrics)))
+            listeners.append(stack.enter_context(serving(str(metrics))))
         reporter = Reporter(plan.rejects, listeners)
-        if (cursor := chosen.begin(ledger.restore(), stop)) is not None:
+        if (cursor := source.begin(ledger.restore(), stop)) is not None:
             stack.callback(ledger.close)
-            ledger.open(cursor, stack.enter_context(chosen.acknowledging()))
-            _run(ledger, _steps(ledger, client, stop), reporter, stop)
+            ledger.open(cursor, stack.enter_context(source.acknowledging()))
+            _learn_with_the_right_loss(ledger, client, reporter, stop)
         return Outcome(
             **vars(reporter.tell(ledger.status)),
             learner=ledger.learner,
             rejects=plan.rejects if ledger.counts.rejected else None,
             was_stopped=stop.is_set(),
         )
+
+
+def _path(path: FilePath | None) -> Path | None:
+    return None if path is None else Path(path)
 
 
 def _reading(
@@ -130,10 +155,10 @@ def _reading(
 def _check_source(source: Source, plan: Plan, client: Client | None) -> None:
     if client is not None and not source.is_divisible:
         raise SettingsError(f"workers cannot share {source.name}; they read files or a topic")
-    read = {Path(path).resolve() for path in source.paths} if isinstance(source, FileSource) else ()
+    read = source.paths if isinstance(source, FileSource) else ()
     saved = list(plan.checkpoint.glob("*.checkpoint")) if plan.checkpoint else []
     for path in [*plan.files, *saved]:
-        if path.resolve() in read:
+        if is_among(path, read):
             raise SettingsError(f"cannot write {path}: it is also read as a source")
 
 
@@ -148,16 +173,13 @@ def _steps(ledger: Ledger, client: Client | None, stop: threading.Event) -> Step
 def _batches(ledger: Ledger, stop: threading.Event) -> Steps:
     source, keep_late = ledger.source, partial(_keep_late, ledger.plan.rejects.absolute())
     demand = Demand(ledger.plan.checkpoint_rows, stop, keep_late=keep_late)
-    trial = Trial(ledger.learner, source.reading.columns.target)
+    is_on_trial = ledger.learner.loss is None and not ledger.can_start_over
+    trial = Trial(ledger.fallback if is_on_trial else None, source.reading.columns.target)
     with closing(feed(source, ledger.cursor, demand)) as deliveries:
         for delivery in deliveries:
             tally = Tally(ledger.layout)
-            try:
-                ledger.learner = trial.reconsidered(ledger.learner, delivery.records)
-                tally.learn(ledger.learner, delivery, source.reading)
-            except DivergenceError:
-                ledger.publish()  # Part of a batch is in it, so it is no state to go on from.
-                raise
+            ledger.learner = trial.reconsidered(ledger.learner, delivery.records)
+            tally.learn(ledger.learner, delivery, source.reading)
             yield [tally]
 
 
@@ -168,11 +190,31 @@ def _keep_late(rejects: Path, records: list[bytes]) -> None:
     log.warning("the source gave more after the run had stopped; that is kept in %s", rejects)
 
 
-def _run(ledger: Ledger, steps: Steps, reporter: Reporter, stop: threading.Event) -> None:
-    with closing(steps):
+def _learn_with_the_right_loss(
+    ledger: Ledger, client: Client | None, reporter: Reporter, stop: threading.Event
+) -> None:
+    try:
+        _learn(ledger, client, reporter, stop)
+    except WrongGuessError:
+        if not ledger.can_start_over:
+            raise
+        log.warning("the target has more than two values; starting over with the squared loss")
+        ledger.start_over()
+        _learn_with_the_right_loss(ledger, client, reporter, stop)
+    except DivergenceError:
+        ledger.publish()  # Part of a batch is in it, so it is no state to go on from.
+        raise
+
+
+def _learn(
+    ledger: Ledger, client: Client | None, reporter: Reporter, stop: threading.Event
+) -> None:
+    with closing(_steps(ledger, client, stop)) as steps:
         for step in steps:
             for tally in step:
                 ledger.record(tally)
+            ledger.check_guess()
+            for tally in step:
                 reporter.hear(tally)
             if fault := next((tally.fault for tally in step if tally.fault), None):
                 if ledger.counts.read:

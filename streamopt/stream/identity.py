@@ -23,7 +23,11 @@ def identity_of(source: Source, learner: Learner) -> State:
     reading = source.reading
     start = zlib.crc32(learner.model.coef.tobytes()) if learner.rows else None
     identity = {"source": source.name, **reading.columns.to_state(), **reading.format.to_state()}
-    return json.loads(json.dumps(identity | settings | {_START: start}))  # type: ignore[no-any-return]
+    # Without --id, that column is a feature like any other.
+    apart = None if reading.id_column in reading.columns.unused else reading.id_column
+    identity |= settings | {"id column": apart, _START: start}
+    as_stored: State = json.loads(json.dumps(identity))
+    return as_stored
 
 
 def difference(saved: State, now: State, learner: Learner, output: Path | None) -> str | None:

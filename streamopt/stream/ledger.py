@@ -10,9 +10,11 @@ from dataclasses import asdict, replace
 
 from streamopt.data import table_bytes
 from streamopt.errors import InputError, SettingsError
+from streamopt.model import get_loss
 from streamopt.model.container import State
 from streamopt.online import Learner
 from streamopt.stream.checkpoints import Checkpoints
+from streamopt.stream.guess import YOUNG_ROWS, Strays, with_loss
 from streamopt.stream.identity import difference, identity_of
 from streamopt.stream.journals import Journal
 from streamopt.stream.lessons import Counts, Tally
@@ -27,11 +29,17 @@ _TRIAL_RECORDS, _TRIAL_REJECTS_WHEN_QUIET = 1000, 20
 
 
 class Ledger:
-    """Call `restore`, set `cursor` from the source, and call `open`; then `record` and `save`."""
+    """Call `restore` and `open`; then `record` and `save`.
+
+    `fallback` is the learner to start over with, should the first targets pick the wrong loss.
+    """
 
     def __init__(self, plan: Plan, source: Source, learner: Learner) -> None:
         self.plan, self.source, self.learner = plan, source, learner
         self.cursor, self.counts, self.layout = Cursor(), Counts(), plan.layout
+        self.fallback = None if learner.loss else with_loss(learner, get_loss("squared"))
+        self._strays = Strays()
+        self._start: Cursor | None = None
         self.checkpoints = Checkpoints(plan.checkpoint) if plan.checkpoint else None
         self._identity = identity_of(source, learner)
         self._rejects = Journal(plan.rejects)
@@ -47,11 +55,16 @@ class Ledger:
         if not self.checkpoints or (state := self.checkpoints.load()) is None:
             return None
         counts, folder = Counts(**state["counts"]), self.checkpoints.folder
-        if other := difference(state["identity"], self._identity, self.learner, self.plan.output):
+        learner, saved = Learner.from_state(state["learner"]), state["identity"]
+        if saved["loss"] is None and learner.loss and learner.loss == self.learner.loss:
+            # Naming the loss that was guessed only ends the doubt about it.
+            learner = with_loss(learner, learner.loss)
+            saved = saved | {"loss": self._identity["loss"]}
+        if other := difference(saved, self._identity, self.learner, self.plan.output):
             if not counts.read:  # It is a false start, with nothing to protect.
                 return None
             raise SettingsError(f"the checkpoint in {folder} is from another run: {other}")
-        self.learner, self.counts = Learner.from_state(state["learner"]), counts
+        self.learner, self.counts, self._strays = learner, counts, Strays(**state.get("strays", {}))
         self._identity, self._marks = state["identity"], state["journals"]
         if self.layout and self._predictions_key in state["journals"]:
             self.layout = replace(self.layout, columns=state["prediction_columns"])
@@ -64,6 +77,8 @@ class Ledger:
     def open(self, cursor: Cursor, acknowledge: Callable[[Cursor], None]) -> None:
         """Bring the files in step with the checkpoint, and note where a new run starts."""
         self.cursor, marks = cursor, self._marks
+        if self.source.is_replayable and not (self._predictions and self._predictions.is_device):
+            self._start = self.source.rewound(cursor) if self.counts.read else cursor
         for key, journal in self._journals.items():
             if marks is not None and key in marks:
                 journal.resume(marks[key], rewind=self.source.is_replayable)
@@ -78,6 +93,24 @@ class Ledger:
                     leftover.unlink()
             if self._sync() != marks:
                 self._write_checkpoint()
+
+    @property
+    def can_start_over(self) -> bool:
+        """A model that has served an endless stream for long is not replaced unasked."""
+        is_established = self.source.is_endless and self.learner.rows >= YOUNG_ROWS
+        return self.fallback is not None and self._start is not None and not is_established
+
+    def start_over(self) -> None:
+        """Undo all that was done, so that the run ends as one with the right loss would have."""
+        assert self.fallback is not None
+        assert self._start is not None
+        self.learner, self.cursor, self.fallback = self.fallback, self._start, None
+        self.counts, self._strays, self.layout = Counts(), Strays(), self.plan.layout
+        self._read_here = self._read_at_save = 0
+        for journal in self._journals.values():
+            journal.empty()
+        if self.checkpoints:
+            self._write_checkpoint()
 
     def close(self) -> None:
         for journal in self._journals.values():
@@ -95,7 +128,14 @@ class Ledger:
         if (tally.counts.read or tally.moved.parts) and self._unsaved_since is None:
             self._unsaved_since = time.monotonic()
         self.cursor, self.counts = self.cursor.moved(tally.moved), self.counts + tally.counts
+        self._strays += tally.strays
         self._read_here += tally.counts.read
+
+    def check_guess(self) -> None:
+        if self._strays.refute(self.learner):
+            if not self.source.is_replayable:
+                self.save()
+            raise self._strays.error()
 
     def check_usable(self, is_quiet: bool, has_ended: bool = False) -> None:
         """Stop a run whose every record goes to waste, as under a wrong format or target."""
@@ -166,6 +206,7 @@ class Ledger:
                 "prediction_columns": self.layout and list(self.layout.columns),
                 "cursor": vars(self.cursor),
                 "counts": asdict(self.counts),
+                "strays": asdict(self._strays),
                 "learner": self.learner.to_state(),
             }
         )

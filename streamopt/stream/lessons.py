@@ -14,6 +14,7 @@ from streamopt.data import Reject, Table, id_like, table_bytes
 from streamopt.errors import SettingsError
 from streamopt.model import as_classes
 from streamopt.online import Learner, Run
+from streamopt.stream.guess import Strays
 from streamopt.stream.sources.base import Cursor, Delivery, Reading, Records
 
 _EXAMPLES = 5
@@ -51,6 +52,7 @@ class Tally:
 
     layout: Layout | None
     counts: Counts = field(default_factory=Counts)
+    strays: Strays = field(default_factory=Strays)
     moved: Cursor = field(default_factory=Cursor)
     rejects: list[bytes] = field(default_factory=list)
     predictions: list[bytes] = field(default_factory=list)
@@ -64,7 +66,7 @@ class Tally:
 
     def learn(self, learner: Learner, delivery: Delivery, reading: Reading) -> None:
         if records := delivery.records:
-            table, refused = _learnable(learner, records)
+            table, refused = self._learnable(learner, records)
             if table.rows:
                 self._learn_table(learner, table, records, reading.columns.target)
             if rejects := sorted([*records.rejects, *refused], key=lambda each: each.position):
@@ -73,6 +75,20 @@ class Tally:
         self.moved = self.moved.moved(delivery.moved)
         self.trouble, self.fault = delivery.trouble, delivery.fault
         self.lag.update(delivery.lag)
+
+    def _learnable(self, learner: Learner, records: Records) -> tuple[Table, list[Reject]]:
+        """The table without the rows whose targets the learner refuses, and those as rejects."""
+        table = records.table
+        if not table.rows:
+            return table, []
+        if table.labels is None:
+            raise SettingsError("name the column to predict with --target")
+        if not (causes := learner.refusals(table.labels)):
+            return table, []
+        self.strays += Strays.among(table.labels, list(causes), learner)
+        positions = {row: int(table.positions[row]) for row in causes}
+        refused = [Reject(records.raw(at), at, causes[row]) for row, at in positions.items()]
+        return table.without(causes), refused
 
     def _learn_table(
         self, learner: Learner, table: Table, records: Records, target: str | None
@@ -111,20 +127,6 @@ class Tally:
                 self.examples.append(f"{where.removeprefix('file ')}: {reject.cause}")
         self.rejects.append(b"".join(lines))
         self.counts += Counts(rejected=len(rejects))
-
-
-def _learnable(learner: Learner, records: Records) -> tuple[Table, list[Reject]]:
-    """The table without the rows whose targets the learner refuses, and those as rejects."""
-    table = records.table
-    if not table.rows:
-        return table, []
-    if table.labels is None:
-        raise SettingsError("name the column to predict with --target")
-    if not (causes := learner.refusals(table.labels)):
-        return table, []
-    positions = {row: int(table.positions[row]) for row in causes}
-    refused = [Reject(records.raw(at), at, causes[row]) for row, at in positions.items()]
-    return table.without(causes), refused
 
 
 def reject_line(raw: bytes, cause: str, place: dict[str, Any]) -> bytes:

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from streamopt.data.output import output_format
 from streamopt.errors import SettingsError
+from streamopt.paths import check_writable, is_among, is_device
+from streamopt.stream.journals import STANDARD_STREAMS
 from streamopt.stream.lessons import Layout
 
 CHECKPOINT_ROWS, CHECKPOINT_SECONDS, MERGE_SECONDS = 10_000_000, 30.0, 2.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     checkpoint: Path | None
     output: Path | None
@@ -28,20 +30,22 @@ class Plan:
         for name in ("checkpoint_rows", "checkpoint_seconds", "merge_seconds"):
             if not 0 < (value := getattr(self, name)) < math.inf:
                 raise SettingsError(f"--{name.replace('_', '-')} must be above 0, not {value}")
+        object.__setattr__(self, "checkpoint_rows", math.ceil(self.checkpoint_rows))  # 1e6 will do.
         if self.id_column is not None and self.predictions is None:
             raise SettingsError("--id needs --predictions")
         if self.id_column in ("prediction", "probability"):
             raise SettingsError(f"the id column cannot be {self.id_column!r}, which is written too")
-        if len({path.resolve() for path in self.files}) < len(self.files):
-            raise SettingsError("the model, the rejects and the predictions each need a file")
-        for path in self.files:
-            folder = path.resolve().parent
-            if not (folder.is_dir() or (self.checkpoint and folder == self.checkpoint.resolve())):
-                raise SettingsError(f"cannot write {path}: there is no folder {path.parent}")
-            if path == Path("-"):
-                raise SettingsError("cannot write '-'; standard output is /dev/stdout")
-            if path.is_dir():
-                raise SettingsError(f"cannot write {path}: it is a folder")
+        self._check_paths()
+
+    def _check_paths(self) -> None:
+        folder, files = self.checkpoint, self.files
+        if folder and (is_among(folder, files) or (folder.exists() and not folder.is_dir())):
+            raise SettingsError(f"the checkpoint needs a folder, but {folder} is a file")
+        for number, path in enumerate(files):
+            if is_among(path, files[:number]):
+                raise SettingsError("the model, the rejects and the predictions each need a file")
+            if not (folder and not folder.exists() and path.resolve().parent == folder.resolve()):
+                check_writable(path)
 
     @property
     def rejects(self) -> Path:
@@ -50,15 +54,16 @@ class Plan:
             return self.chosen_rejects
         if self.checkpoint is not None:
             return self.checkpoint / "rejects.jsonl"
-        if self.output is not None and (self.output.is_file() or not self.output.exists()):
+        if self.output is not None and self.output.name and not is_device(self.output):
             return self.output.with_name(f"{self.output.name}.rejects.jsonl")
         return Path("streamopt.rejects.jsonl")
 
     @property
     def files(self) -> list[Path]:
-        """The files that are written, devices aside."""
-        paths = (self.output, self.rejects, self.predictions)
-        return [path for path in paths if path is not None and not path.is_char_device()]
+        """What is written, apart from checkpoints and the process's own streams."""
+        journals = (self.rejects, self.predictions)
+        paths = [self.output, *(path for path in journals if path not in STANDARD_STREAMS)]
+        return [path for path in paths if path is not None]
 
     @property
     def layout(self) -> Layout | None:

@@ -15,7 +15,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from streamopt.batch.cluster import Roster
-from streamopt.errors import ClusterError
+from streamopt.errors import ClusterError, InputError
 from streamopt.online.network.rule import SHARED_ROWS
 from streamopt.stream.ledger import Ledger
 from streamopt.stream.lessons import Tally
@@ -46,8 +46,7 @@ class Spread:
                 if (reports := self._run_round()) is None:
                     return
                 self._feeds = {i: report.feed for i, report in reports.items() if report.feed}
-                self._merge([report.learner for report in reports.values() if report.learner])
-                yield [report.tally for report in reports.values()]
+                yield self._merge(list(reports.values()))
                 if not self._feeds:
                     return
         except ClusterError as error:
@@ -75,6 +74,9 @@ class Spread:
         workers = sorted(roster.running)
         if gone := [worker for worker in self._workers if worker not in workers]:
             log.warning("lost worker %s; the others take its share", gone[0])
+        parts = self._ledger.source.count_parts(self._ledger.cursor)
+        if len(workers) > parts and workers != self._workers:
+            log.info("one worker reads each file or partition, so only %s will work", parts)
         readers = 1 if self._is_unsettled else len(workers)
         if (workers, readers) != (self._workers, self._readers):
             self._release()  # This also imports the package on new workers, side by side.
@@ -126,7 +128,12 @@ class Spread:
                 "several workers died on one share; are they out of memory?"
             ) from None
 
-    def _merge(self, pickled: list[bytes]) -> None:
-        if pickled:
-            first, *others = map(pickle.loads, pickled)
-            self._ledger.learner = first.merge(*others, since=self._ledger.learner)
+    def _merge(self, reports: list[Report]) -> list[Tally]:
+        """The tallies of what the ledger's learner has taken in."""
+        tallies = [report.tally for report in reports]
+        if learners := [pickle.loads(report.learner) for report in reports if report.learner]:
+            try:
+                self._ledger.learner = learners[0].merge(*learners[1:], since=self._ledger.learner)
+            except InputError as error:  # The workers met classes that do not go together.
+                return [Tally(None, strays=tally.strays, fault=error) for tally in tallies]
+        return tallies

@@ -154,6 +154,35 @@ def test_a_finished_run_takes_up_new_rows_and_new_files(tmp_path):
     assert_same_model(consume("in", checkpoint="saved").model, taught(ROWS))
 
 
+def test_files_that_are_renamed_or_compressed_count_once(tmp_path):
+    live, older = write_csv(tmp_path / "new.csv", ROWS[:300]), tmp_path / "done.csv"
+    consume("*.csv*", checkpoint="saved")
+    append(live, as_csv(ROWS[300:400], header=""))
+    live.rename(older)
+    write_csv(live, ROWS[400:600])
+    assert consume("*.csv*", checkpoint="saved").rows == 600
+    (tmp_path / "done.csv.gz").write_bytes(gzip.compress(older.read_bytes()))
+    older.unlink()
+    append(live, as_csv(ROWS[600:], header=""))
+    assert_same_model(consume("*.csv*", checkpoint="saved").model, taught(ROWS))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_file_may_go_only_once_it_is_read(tmp_path, kind):
+    paths = [tmp_path / f"{number}.{kind}" for number in range(3)]
+    for path, rows in zip(paths, (ROWS[:100], ROWS[100:600], ROWS[600:]), strict=True):
+        table = pa.Table.from_pylist(rows)
+        write_csv(path, rows) if kind == "csv" else parquet.write_table(table, path, 100)
+    with pytest.raises(Crash):
+        consume(f"*.{kind}", checkpoint="saved", checkpoint_rows=100, callback=crash_past(250))
+    paths[0].unlink()
+    paths[1].unlink()
+    with pytest.raises(so.InputError, match=rf"1\.{kind} is gone, and was not read to its end"):
+        consume(f"*.{kind}", checkpoint="saved")
+    for skip_lost in (True, False):
+        assert consume(f"*.{kind}", checkpoint="saved", skip_lost=skip_lost).rows == len(ROWS) - 300
+
+
 def test_the_model_is_published_by_rows_and_by_time(tmp_path):
     source, seen = write_csv(tmp_path / "rows.csv", ROWS), {}
     consume(

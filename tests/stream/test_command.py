@@ -69,6 +69,14 @@ def test_optimizer_options_reach_the_learner(tmp_path):
     assert_same_model(so.load("m"), expected.model)
 
 
+def test_predictions_may_have_standard_output_to_themselves(tmp_path, capfd):
+    path = write_csv(tmp_path / "rows.csv", ROWS)
+    result = learn(path, "--target", "y", "-o", "m", "--id", "id", "--predictions", "-")
+    lines = capfd.readouterr().out.splitlines()
+    assert (lines[0], len(lines)) == ("line,id,prediction,probability", 401)
+    assert (result.stdout, "saved to" in result.stderr) == ("", True)
+
+
 def test_a_topic_with_periodic_log_lines(broker, monkeypatch):
     monkeypatch.setattr(learn_module, "_LOG_SECONDS", 0)
     topic = broker.create_topic()
@@ -88,10 +96,14 @@ def test_a_topic_with_periodic_log_lines(broker, monkeypatch):
         (("rows.csv", *USUAL, "--start", "latest"), "only to a kafka:// source"),
         (("-", "rows.csv", *USUAL), "the only source"),
         (("*.csv", *USUAL, "--follow"), "each file named"),
+        (("rows.csv", *USUAL, "--predictions", "-", "--json"), "standard output to itself"),
+        (("rows.csv", *USUAL, "-o", "-"), "needs the name of a file"),
+        (("rows.csv", *USUAL, "--predictions", "twin.csv"), "also read as a source"),
     ],
 )
 def test_a_fault_is_one_line_and_spares_the_model(tmp_path, arguments, message):
     write_csv(tmp_path / "rows.csv", ROWS)
+    (tmp_path / "twin.csv").hardlink_to("rows.csv")
     write_csv(tmp_path / "empty.csv", [])
     (tmp_path / "m").write_text("precious")
     result = learn(*arguments)

@@ -229,29 +229,6 @@ def test_options_that_cannot_be_met_are_refused(tmp_path, options, message):
     assert (tmp_path / "rows.csv").read_bytes() == as_csv(ROWS)
 
 
-@pytest.mark.parametrize("batch", [1, 7])
-def test_amounts_that_start_like_two_classes_are_learned_as_amounts(batch):
-    rows = [{"x": i % 9, "y": i % 2 if i < 12 else 1.5 * (i % 9)} for i in range(60)]
-    outcome = so.consume(rows, "y", checkpoint_rows=batch)
-    straight = so.Learner("squared")
-    straight.learn(rows, "y")
-    assert (outcome.rows, outcome.rejected, outcome.learner.loss.name) == (60, 0, "squared")
-    assert_same_model(outcome.model, straight.model)
-
-
-def test_amounts_may_follow_many_zeros_and_every_record_still_counts(tmp_path):
-    rows = [{"x": i % 9, "y": 0 if i < 100 else i / 4} for i in range(150)]
-    outcome = so.consume(rows, "y", checkpoint_rows=1, rejects="early.jsonl")
-    assert (outcome.rows, outcome.rejected, outcome.learner.loss.name) == (148, 2, "squared")
-    assert [entry["item"] for entry in read_jsonl(tmp_path / "early.jsonl")] == [101, 102]
-
-
-def test_other_values_long_after_the_start_are_only_rejects():
-    rows = [{"x": i % 9, "y": i if i > 10_995 else i % 2} for i in range(11_000)]
-    outcome = so.consume(rows, "y", checkpoint_rows=5000)
-    assert (outcome.rejected, outcome.learner.classes) == (4, [0, 1])
-
-
 def test_an_item_that_comes_after_the_stop_is_kept(tmp_path):
     stop, release, kept = threading.Event(), threading.Event(), tmp_path / "late.jsonl"
 

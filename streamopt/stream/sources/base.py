@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -43,15 +43,17 @@ class Reading:
 class Cursor:
     """The position in each part (a file or a partition), and the column types settled so far.
 
-    `origin` tells apart two sources of one name, such as a topic and its re-creation.
+    `origin` tells apart two sources of one name, such as a topic and its re-creation. `has_gaps`
+    says that some of what was read is there no longer.
     """
 
     parts: Mapping[str, Any] = field(default_factory=dict)
     parser: State | None = None
     origin: str = ""
+    has_gaps: bool = False
 
     def moved(self, by: Cursor) -> Cursor:
-        return Cursor({**self.parts, **by.parts}, by.parser or self.parser, self.origin)
+        return replace(self, parts={**self.parts, **by.parts}, parser=by.parser or self.parser)
 
 
 @dataclass(frozen=True)
@@ -123,9 +125,21 @@ class Source(ABC):
     is_replayable = True
     is_divisible = True
 
+    @property
+    def is_endless(self) -> bool:
+        return False
+
     def begin(self, saved: Cursor | None, stop: Event) -> Cursor | None:
         """Where to read from, or None if told to stop before that is known."""
         return saved or Cursor()
+
+    def rewound(self, cursor: Cursor) -> Cursor | None:
+        """The very start, if all that came before `cursor` is known to be there still."""
+        return None
+
+    def count_parts(self, cursor: Cursor) -> int:
+        """How many readers there is work for."""
+        return len(cursor.parts)
 
     @abstractmethod
     def read(self, cursor: Cursor, demand: Demand) -> Deliveries:

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from threading import Event
+from typing import IO, TYPE_CHECKING, Any
 
 from streamopt.data import Reject, Table, format_of, open_bytes
 from streamopt.data.readers import sources
 from streamopt.errors import InputError
 from streamopt.model.container import State
-from streamopt.stream.bookmarks import Bookmark
+from streamopt.stream.bookmarks import EDGE, Bookmark
 from streamopt.stream.sources.base import Cursor, Deliveries, Delivery, Demand, Records, Source
 from streamopt.stream.sources.text_file import TextFile
 
 if TYPE_CHECKING:
     from streamopt.data import Parser
+
+_REPLACED = "is no longer the file that the checkpoint was reading"
 
 
 @dataclass
@@ -30,11 +34,67 @@ class FileSource(Source):
     is_labelled: bool
     skip_lost: bool
 
+    @cached_property
+    def _parts(self) -> dict[str, str]:
+        """Each file's key in cursors. It leaves out a URL's query, which may hold a secret."""
+        parts, counts = {}, Counter[str]()
+        for path in self.paths:
+            counts[name := sources.display_name(path)] += 1
+            parts[path] = name if counts[name] == 1 else f"{name} #{counts[name]}"
+        return parts
+
+    def begin(self, saved: Cursor | None, stop: Event) -> Cursor | None:
+        """A file that has been renamed or compressed since it was read keeps its position."""
+        if saved is None:
+            return Cursor()
+        marks = {part: at.get("mark") or at["stamp"] for part, at in saved.parts.items()}
+        missing = {part: mark for part, mark in marks.items() if mark and mark["offset"]}
+        strangers, renamed = [], {}
+        for path, part in self._parts.items():
+            if part in missing and Bookmark.may_follow(self._head(path), missing[part]):
+                del missing[part]
+            else:
+                strangers.append(path)
+        for path in strangers:
+            if missing and (old := self._earlier_name(path, missing)):
+                renamed[old] = self._parts[path]
+                del missing[old]
+        parts = {part: at for part, at in saved.parts.items() if part not in renamed}
+        for part in missing.keys() - set(self._parts.values()):
+            if "ended" not in parts[part]:
+                self._require_leave(f"{part} is gone, and was not read to its end")
+                parts[part] = parts[part] | {"ended": None}
+        parts |= {new: saved.parts[old] for old, new in renamed.items()}
+        has_gaps = saved.has_gaps or bool(missing) or self.skip_lost
+        return replace(saved, parts=parts, has_gaps=has_gaps)
+
+    def _head(self, path: str) -> bytes:
+        with self._open(path) as stream:
+            return stream.read(EDGE)
+
+    def _earlier_name(self, path: str, marks: dict[str, State]) -> str | None:
+        head = self._head(path)
+        likely = [part for part, mark in marks.items() if Bookmark.may_follow(head, mark)]
+        for part in sorted(likely, key=lambda part: -marks[part]["offset"]):
+            with self._open(path) as stream:
+                if Bookmark.find(stream, marks[part]):
+                    return part
+        return None
+
+    def _open(self, path: str) -> IO[bytes]:
+        return open_bytes(path, self.reading.format.encoding, self.paths[path])
+
+    def rewound(self, cursor: Cursor) -> Cursor | None:
+        return None if cursor.has_gaps else Cursor()
+
+    def count_parts(self, cursor: Cursor) -> int:
+        return len(self.paths)
+
     def read(self, cursor: Cursor, demand: Demand) -> Deliveries:
         types = cursor.parser
         for path in self.share(demand):
-            saved, stamp = cursor.parts.get(sources.display_name(path), {}), _stamp(path)
-            if "ended" in saved and saved["ended"] == stamp:
+            saved, stamp = cursor.parts.get(self._parts[path], {}), _stamp(path)
+            if stamp is not None and saved.get("ended") == stamp:
                 continue
             parser = self.reading.parser(saved.get("parser", types), demand.threads)
             read = self._parquet if self.is_parquet(path) else self._text
@@ -49,7 +109,7 @@ class FileSource(Source):
         return [path for number, path in enumerate(self.paths) if demand.covers(number)]
 
     def text_file(self, path: str, parser: Parser) -> TextFile:
-        return TextFile(sources.display_name(path), self.paths[path], parser, self._label(path))
+        return TextFile(self._parts[path], self.paths[path], parser, self._label(path))
 
     def is_parquet(self, path: str) -> bool:
         return (self.reading.format.format or format_of(sources.display_name(path))) == "parquet"
@@ -60,8 +120,8 @@ class FileSource(Source):
     def _text(
         self, path: str, parser: Parser, saved: State, stamp: State | None, demand: Demand
     ) -> Deliveries:
-        encoding, file = self.reading.format.encoding, self.text_file(path, parser)
-        with open_bytes(path, encoding, self.paths[path]) as stream:
+        file = self.text_file(path, parser)
+        with self._open(path) as stream:
             mark = Bookmark.find(stream, saved["mark"]) if saved else Bookmark()
             if mark is not None:
                 file.attach(stream, mark)
@@ -70,15 +130,15 @@ class FileSource(Source):
                 file.extras = {"ended": stamp}
                 yield Delivery(moved=file.cursor())
                 return
-        self._require_leave_to_restart(path)
+        self._require_leave(f"{self.paths[path]} {_REPLACED}")
         yield from self._text(path, parser, {}, stamp, demand)
 
     def _parquet(
         self, path: str, parser: Parser, saved: State, stamp: State | None, demand: Demand
     ) -> Deliveries:
-        row, start, part = saved.get("row", 0), -1, sources.display_name(path)
+        row, start, part = saved.get("row", 0), -1, self._parts[path]
         if row and saved["stamp"] != stamp:
-            self._require_leave_to_restart(path)
+            self._require_leave(f"{self.paths[path]} {_REPLACED}")
             row = 0
         while row > start:
             start = row
@@ -89,6 +149,8 @@ class FileSource(Source):
                 row, state = row + used, parser.to_state()
                 position = {"row": row, "stamp": stamp, "parser": state}
                 yield Delivery(records, Cursor({part: position}, state))
+        position = {"row": row, "stamp": stamp, "ended": stamp, "parser": parser.to_state()}
+        yield Delivery(moved=Cursor({part: position}))
 
     def _parquet_records(
         self, path: str, table: Table, rejects: list[Reject], rows: range
@@ -109,17 +171,14 @@ class FileSource(Source):
 
         return Records(table, rejects, raw, places)
 
-    def _require_leave_to_restart(self, path: str) -> None:
+    def _require_leave(self, fault: str) -> None:
         if not self.skip_lost:
-            raise InputError(
-                f"{self.paths[path]} is no longer the file that the checkpoint was reading; "
-                "use another checkpoint folder, or --skip-lost to go on from its first record"
-            )
+            raise InputError(f"{fault}; use another checkpoint folder, or --skip-lost to go on")
 
 
 def _stamp(path: str) -> State | None:
-    """Tells cheaply whether a local file that was read to its end is still the same."""
-    if sources.is_url(path):
-        return None
+    """Tells cheaply whether a file that was read to its end is still the same, where it can."""
     with sources.open_raw(path) as file:
+        if sources.is_url(path):  # Not every server can send the end of a file alone.
+            return None if file.size is None else Bookmark(file.size).to_state()
         return Bookmark.at(file, os.fstat(file.fileno()).st_size).to_state()

@@ -26,6 +26,13 @@ _PACKED = (".gz", ".zst", ".bz2")
 
 
 class FollowedFiles(FileSource):
+    @property
+    def is_endless(self) -> bool:
+        return True
+
+    def rewound(self, cursor: Cursor) -> Cursor | None:
+        return None  # The first rows may have been rotated away.
+
     def begin(self, saved: Cursor | None, stop: Event) -> Cursor | None:
         """Note each file at once, in case it is rotated before any of it is learned."""
         start = {"mark": Bookmark().to_state(), "line": 0}
@@ -110,13 +117,12 @@ class _Follower:
 
     def _find(self, position: State) -> bool:
         """Go on in whichever file of the family holds the position."""
-        if position["line"] > 1:
-            family, inode = dict(_family(self._path)), position["inode"]
-            paths = sorted(family, key=lambda p: (family[p].st_ino != inode, p != self._path))
-        else:  # Every file has the header, so take the first that was written since.
+        family, inode = dict(_family(self._path)), position["inode"]
+        paths = sorted(family, key=lambda p: (family[p].st_ino != inode, p != self._path))
+        if position["line"] <= 1:  # Every file may have that line, so prefer those written since.
             rotated = _rotations(self._path).items()
-            paths = [p for p, status in rotated if status.st_mtime_ns > position["modified"]]
-            paths.append(self._path)
+            since = [p for p, status in rotated if status.st_mtime_ns > position["modified"]]
+            paths = [*since, self._path, *paths]
         for path in paths:
             with suppress(OSError, InputError):
                 if self._attach(path.open("rb"), position["mark"]):

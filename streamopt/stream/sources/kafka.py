@@ -48,6 +48,10 @@ class KafkaSource(Source):
     # The end of each partition when the run began.
     ends: dict[int, int] = field(default_factory=dict)
 
+    @property
+    def is_endless(self) -> bool:
+        return not self.drain
+
     def begin(self, saved: Cursor | None, stop: Event) -> Cursor | None:
         topic, has_waited = Topic(self.kafka), False
         deadline = time.monotonic() + (_PATIENCE_TO_DRAIN if self.drain else _PATIENCE_SECONDS)

@@ -143,6 +143,9 @@ class ItemSource(Source):
     def __post_init__(self) -> None:
         self.is_replayable = isinstance(self.items, Sequence)
 
+    def rewound(self, cursor: Cursor) -> Cursor | None:
+        return Cursor() if self.is_replayable else None
+
     def read(self, cursor: Cursor, demand: Demand) -> Deliveries:
         parser = self.reading.parser(cursor.parser, demand.threads)
         if cursor.parser is None:
