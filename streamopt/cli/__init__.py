@@ -11,7 +11,7 @@ def main() -> None:
     _spare_the_collector()
     from streamopt.cli.app import app
 
-    app()
+    app(prog_name="streamopt")
 
 
 def _spare_the_collector() -> None:

@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
-
 from streamopt.cli import display
 from streamopt.cli.options import (
     ClusterOptions,
@@ -16,8 +14,8 @@ from streamopt.cli.options import (
     Target,
     check_output,
     given,
-    option,
 )
+from streamopt.cli.parameters import Argument, Option
 from streamopt.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -31,33 +29,33 @@ _CONTENDERS = (
 
 @dataclass(frozen=True)
 class StudyOptions:
-    contenders: Annotated[list[str] | None, option("NAME", _CONTENDERS, "--contender")] = None
+    contenders: Annotated[list[str] | None, Option("NAME", _CONTENDERS, "--contender")] = None
     parts: Annotated[
         list[str] | None,
-        option("NAME", "Run only convergence, scale or drift. Repeatable.", "--part"),
+        Option("NAME", "Run only convergence, scale or drift. Repeatable.", "--part"),
     ] = None
     rows: Annotated[
-        int | None, option("N", "Use the first N rows, or generate N. Default: all, or a million.")
+        int | None, Option("N", "Use the first N rows, or generate N. Default: all, or a million.")
     ] = None
     budget: Annotated[
-        float | None, option("SECONDS", "For one run of one contender. Default: 10 with DATA.")
+        float | None, Option("SECONDS", "For one run of one contender. Default: 10 with DATA.")
     ] = None
-    target_loss: Annotated[float | None, option("X", "The held-out loss that counts as close.")] = (
+    target_loss: Annotated[float | None, Option("X", "The held-out loss that counts as close.")] = (
         None
     )
-    l2: Annotated[float | None, option("X", "Default: 1/rows to classify, else 0.")] = None
-    l1: Annotated[float | None, option("X", "Default: 0.")] = None
-    seed: Annotated[int | None, option("N", "For the held-out and the generated rows.")] = None
+    l2: Annotated[float | None, Option("X", "Default: 1/rows to classify, else 0.")] = None
+    l1: Annotated[float | None, Option("X", "Default: 0.")] = None
+    seed: Annotated[int | None, Option("N", "For the held-out and the generated rows.")] = None
 
 
 def compare(
     data: Annotated[
-        list[str] | None, Argument(metavar="DATA", help="Files, in time order. Default: built in.")
+        list[str] | None, Argument("DATA", "Files, in time order. Default: built in.")
     ] = None,
     *,
     target: Target = None,
-    output: Annotated[Path | None, option("FILE", "The HTML report.", "-o", "--output")] = None,
-    numbers: Annotated[Path | None, option("FILE", "Save the measurements as JSON.")] = None,
+    output: Annotated[Path | None, Option("FILE", "The HTML report.", "-o --output")] = None,
+    numbers: Annotated[Path | None, Option("FILE", "Save the measurements as JSON.")] = None,
     study: StudyOptions,
     loss: LossOptions,
     cluster: ClusterOptions,

@@ -2,11 +2,10 @@
 
 from typing import Annotated
 
-from typer import Option
-
 import streamopt as so
 from streamopt.cli import display
-from streamopt.cli.options import ClusterOptions, Data, FileOptions, Json, ModelFile, option
+from streamopt.cli.options import ClusterOptions, Data, FileOptions, Json, ModelFile
+from streamopt.cli.parameters import Option
 from streamopt.errors import SettingsError
 
 _LABELS = {
@@ -24,10 +23,10 @@ def evaluate(
     model: ModelFile,
     data: Data,
     *,
-    target: Annotated[str | None, option("COL", "The true values. Default: as trained.")] = None,
-    weights: Annotated[str | None, option("COL", "Row weights. Default: as trained.")] = None,
-    unweighted: Annotated[bool, Option("--unweighted", help="Count every row once.")] = False,
-    offset: Annotated[str | None, option("COL", "The offset. Default: as trained.")] = None,
+    target: Annotated[str | None, Option("COL", "The true values. Default: as trained.")] = None,
+    weights: Annotated[str | None, Option("COL", "Row weights. Default: as trained.")] = None,
+    unweighted: Annotated[bool, Option(None, "Count every row once.")] = False,
+    offset: Annotated[str | None, Option("COL", "The offset. Default: as trained.")] = None,
     cluster: ClusterOptions,
     reading: FileOptions,
     json: Json = False,

@@ -1,13 +1,12 @@
 """`streamopt fit`."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Exit, Option
 
 import streamopt as so
 from streamopt.cli import display
@@ -24,8 +23,8 @@ from streamopt.cli.options import (
     Output,
     Target,
     check_output,
-    option,
 )
+from streamopt.cli.parameters import Option
 from streamopt.errors import ConvergenceWarning, SettingsError
 
 if TYPE_CHECKING:
@@ -41,14 +40,14 @@ _SOLVERS = (
 @dataclass(frozen=True)
 class ObjectiveOptions:
     l2: Annotated[
-        str | None, option("X|auto", "The L2 penalty. Default: 1/rows to classify, else 0.")
+        str | None, Option("X|auto", "The L2 penalty. Default: 1/rows to classify, else 0.")
     ] = None
-    l1: Annotated[str | None, option("X|auto", "The L1 penalty. Default: 0.")] = None
+    l1: Annotated[str | None, Option("X|auto", "The L1 penalty. Default: 0.")] = None
     class_weights: Annotated[
-        str | None, option("balanced|A=X,...", "Multiply the weight of each class's rows.")
+        str | None, Option("balanced|A=X,...", "Multiply the weight of each class's rows.")
     ] = None
-    lower: Annotated[float | None, option("X", "A lower bound on every coefficient.")] = None
-    upper: Annotated[float | None, option("X", "An upper bound on every coefficient.")] = None
+    lower: Annotated[float | None, Option("X", "A lower bound on every coefficient.")] = None
+    upper: Annotated[float | None, Option("X", "An upper bound on every coefficient.")] = None
 
     def keywords(self) -> dict[str, Any]:
         bounds = self.lower, self.upper
@@ -62,25 +61,26 @@ class ObjectiveOptions:
 
 @dataclass(frozen=True)
 class SolverOptions:
-    solver: Annotated[str, option("S", _SOLVERS)] = "auto"
+    solver: Annotated[str, Option("S", _SOLVERS)] = "auto"
     step: Annotated[
-        str | None, option("X|1/L", "The step of gd, momentum, bold-driver or sgd.")
+        str | None, Option("X|1/L", "The step of gd, momentum, bold-driver or sgd.")
     ] = None
-    momentum: Annotated[float | None, option("X", "The momentum solver's β.")] = None
-    batch_size: Annotated[int | None, option("N", "Rows in each step of sgd.")] = None
-    seed: Annotated[int | None, option("N", "For sgd's rows and a network's first weights.")] = None
-    tol: Annotated[float | None, option("X", "The relative accuracy of the objective.")] = None
-    max_iterations: Annotated[int | None, option("N", "A budget of iterations.")] = None
-    max_passes: Annotated[int | None, option("N", "A budget of passes over the data.")] = None
-    max_seconds: Annotated[float | None, option("X", "A budget of time.")] = None
+    momentum: Annotated[float | None, Option("X", "The momentum solver's β.")] = None
+    batch_size: Annotated[int | None, Option("N", "Rows in each step of sgd.")] = None
+    seed: Annotated[int | None, Option("N", "For sgd's rows and a network's first weights.")] = None
+    tol: Annotated[float | None, Option("X", "The relative accuracy of the objective.")] = None
+    max_iterations: Annotated[int | None, Option("N", "A budget of iterations.")] = None
+    max_passes: Annotated[int | None, Option("N", "A budget of passes over the data.")] = None
+    max_seconds: Annotated[float | None, Option("X", "A budget of time.")] = None
     standard_errors: Annotated[
         bool | None,
         Option(
+            None,
+            "They need --l2 0. Default: when they are cheap.",
             "--standard-errors/--no-standard-errors",
-            help="They need --l2 0. Default: when they are cheap.",
         ),
     ] = None
-    checkpoint: Annotated[Path | None, option("DIR", "Save progress here, and resume it.")] = None
+    checkpoint: Annotated[Path | None, Option("DIR", "Save progress here, and resume it.")] = None
 
     def keywords(self) -> dict[str, Any]:
         return vars(self) | {"step": _number_or("1/L", self.step, "--step")}
@@ -127,7 +127,7 @@ def fit(
         _print_summary(model, output, loss_was_chosen=not (form.loss or init))
     if not (report.converged or report.stopped_on_request):
         display.note(f"error: the fit did not converge: {report.message}")
-        raise Exit(INTERRUPTED if report.reason == "interrupted" else NOT_CONVERGED)
+        sys.exit(INTERRUPTED if report.reason == "interrupted" else NOT_CONVERGED)
 
 
 def _watcher(show: Callable[[str], None]) -> Callable[["Progress"], None]:

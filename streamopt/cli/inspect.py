@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import streamopt as so
 from streamopt.cli import display
-from streamopt.cli.options import Json, ModelFile, option
+from streamopt.cli.options import Json, ModelFile
+from streamopt.cli.parameters import Option
 from streamopt.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -14,9 +15,9 @@ if TYPE_CHECKING:
 def inspect(
     model: ModelFile,
     *,
-    top: Annotated[int | None, option("N", "Show only the N largest coefficients.")] = None,
+    top: Annotated[int | None, Option("N", "Show only the N largest coefficients.")] = None,
     level: Annotated[
-        float | None, option("X", "Of the confidence intervals. Default: 0.95.")
+        float | None, Option("X", "Of the confidence intervals. Default: 0.95.")
     ] = None,
     json: Json = False,
 ) -> None:

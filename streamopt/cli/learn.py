@@ -8,8 +8,6 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
-
 import streamopt as so
 from streamopt.cli import display
 from streamopt.cli.options import (
@@ -24,8 +22,8 @@ from streamopt.cli.options import (
     Target,
     check_unused,
     given,
-    option,
 )
+from streamopt.cli.parameters import Argument, Option
 from streamopt.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -39,15 +37,13 @@ _SOURCE = "Files, folders, globs or URLs; - for standard input; or kafka://HOST:
 @dataclass(frozen=True)
 class UpdateOptions:
     optimizer: Annotated[
-        str, option("NAME", "auto (the default), sgd, momentum, adagrad, adam or ftrl.")
+        str, Option("NAME", "auto (the default), sgd, momentum, adagrad, adam or ftrl.")
     ] = "auto"
-    rate: Annotated[float | None, option("X", "The optimizer's learning rate.")] = None
-    schedule: Annotated[str | None, option("S", "constant, inverse or inverse-sqrt.")] = None
-    momentum: Annotated[float | None, option("X", "The β of momentum, or Adam's β₁.")] = None
-    batch_size: Annotated[int | None, option("N", "Rows in each step.")] = None
-    average: Annotated[
-        bool | None, Option("--average", help="Predict with the mean of sgd's iterates.")
-    ] = None
+    rate: Annotated[float | None, Option("X", "The optimizer's learning rate.")] = None
+    schedule: Annotated[str | None, Option("S", "constant, inverse or inverse-sqrt.")] = None
+    momentum: Annotated[float | None, Option("X", "The β of momentum, or Adam's β₁.")] = None
+    batch_size: Annotated[int | None, Option("N", "Rows in each step.")] = None
+    average: Annotated[bool | None, Option(None, "Predict with the mean of sgd's iterates.")] = None
 
     def chosen(self) -> "Optimizer | str":
         from streamopt.online.optimizers import get_optimizer
@@ -63,20 +59,20 @@ class UpdateOptions:
 
 @dataclass(frozen=True)
 class SourceOptions:
-    follow: Annotated[bool, Option("--follow", help="Wait for a file to grow.")] = False
-    drain: Annotated[bool, Option("--drain", help="Stop at the topic's present end.")] = False
-    skip_lost: Annotated[
-        bool, Option("--skip-lost", help="Go on if the source has dropped unread records.")
-    ] = False
+    follow: Annotated[bool, Option(None, "Wait for a file to grow.")] = False
+    drain: Annotated[bool, Option(None, "Stop at the topic's present end.")] = False
+    skip_lost: Annotated[bool, Option(None, "Go on if the source has dropped unread records.")] = (
+        False
+    )
 
 
 @dataclass(frozen=True)
 class KafkaOptions:
     kafka_properties: Annotated[
-        Path | None, option("FILE", "librdkafka settings, such as those for TLS and SASL.")
+        Path | None, Option("FILE", "librdkafka settings, such as those for TLS and SASL.")
     ] = None
     start: Annotated[
-        str | None, option("WHERE", "With no checkpoint: earliest (the default) or latest.")
+        str | None, Option("WHERE", "With no checkpoint: earliest (the default) or latest.")
     ] = None
 
     def source(self, names: list[str]) -> Any:
@@ -91,28 +87,28 @@ class KafkaOptions:
 
 @dataclass(frozen=True)
 class RunOptions:
-    checkpoint: Annotated[Path | None, option("DIR", "Save progress here, and resume it.")] = None
+    checkpoint: Annotated[Path | None, Option("DIR", "Save progress here, and resume it.")] = None
     checkpoint_rows: Annotated[
-        int | None, option("N", "Save after this many records. Default: 10,000,000.")
+        int | None, Option("N", "Save after this many records. Default: 10,000,000.")
     ] = None
     checkpoint_seconds: Annotated[
-        float | None, option("X", "Save work once it is this old. Default: 30.")
+        float | None, Option("X", "Save work once it is this old. Default: 30.")
     ] = None
     rejects: Annotated[
-        Path | None, option("FILE", "Keep bad records here. Default: by the checkpoint or model.")
+        Path | None, Option("FILE", "Keep bad records here. Default: by the checkpoint or model.")
     ] = None
     predictions: Annotated[
         Path | None,
-        option("FILE", "Write each row's prediction: .csv, .tsv, .jsonl, or - for stdout."),
+        Option("FILE", "Write each row's prediction: .csv, .tsv, .jsonl, or - for stdout."),
     ] = None
     id_column: Annotated[
-        str | None, option("COL", "A column to copy to the predictions, and not learn.", "--id")
+        str | None, Option("COL", "A column to copy to the predictions, and not learn.", "--id")
     ] = None
     metrics: Annotated[
-        str | None, option("[HOST:]PORT", "Serve /metrics and /health. Default host: loopback.")
+        str | None, Option("[HOST:]PORT", "Serve /metrics and /health. Default host: loopback.")
     ] = None
     merge_seconds: Annotated[
-        float | None, option("X", "How long workers learn between merges. Default: 2.")
+        float | None, Option("X", "How long workers learn between merges. Default: 2.")
     ] = None
 
     @property
@@ -125,13 +121,13 @@ class RunOptions:
 
 
 def learn(
-    source: Annotated[list[str], Argument(metavar="SOURCE", help=_SOURCE)],
+    source: Annotated[list[str], Argument("SOURCE", _SOURCE)],
     *,
     target: Target = None,
     output: Output,
     form: ModelOptions,
-    l2: Annotated[float | None, option("X", "The L2 penalty.")] = None,
-    l1: Annotated[float | None, option("X", "The L1 penalty.")] = None,
+    l2: Annotated[float | None, Option("X", "The L2 penalty.")] = None,
+    l1: Annotated[float | None, Option("X", "The L1 penalty.")] = None,
     update: UpdateOptions,
     init: Init = None,
     ending: SourceOptions,
@@ -168,7 +164,7 @@ def learn(
     is_endless = ending.follow or source == ["-"] or isinstance(chosen, so.Kafka)
     if outcome.was_stopped and (ending.drain or not is_endless):
         display.note("interrupted before the end of the source")
-        raise Exit(INTERRUPTED)
+        sys.exit(INTERRUPTED)
 
 
 def _watcher(show: Callable[..., None]) -> Callable[["Status"], None]:

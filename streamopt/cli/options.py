@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
 import streamopt as so
+from streamopt.cli.parameters import Argument, Option
 from streamopt.errors import SettingsError
 from streamopt.paths import check_writable, is_among
 
@@ -18,39 +17,34 @@ if TYPE_CHECKING:
     from streamopt.data import Columns, Files, Format
     from streamopt.model import Hypothesis, Loss
 
-# Exit statuses. Typer gives 2 for a command line that it cannot parse.
+# Exit statuses. Click gives 2 for a command line that it cannot parse.
 FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
 
 
-def option(metavar: str, help: str, *names: str) -> Any:
-    """An option that takes a value. Its help states the default, where that needs saying."""
-    return Option(*names, metavar=metavar, help=help, show_default=False)
-
-
-Data = Annotated[list[str], Argument(metavar="DATA", help="Files, folders, globs or URLs.")]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit or learn.")]
-Target = Annotated[str | None, option("COL", "The column to predict (not for LIBSVM files).")]
-Output = Annotated[Path, option("MODEL", "Where to save the model.", "-o", "--output")]
-Init = Annotated[Path | None, option("MODEL", "Start from this model.")]
-Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Data = Annotated[list[str], Argument("DATA", "Files, folders, globs or URLs.")]
+ModelFile = Annotated[Path, Argument("MODEL", "A file written by fit or learn.")]
+Target = Annotated[str | None, Option("COL", "The column to predict (not for LIBSVM files).")]
+Output = Annotated[Path, Option("MODEL", "Where to save the model.", "-o --output")]
+Init = Annotated[Path | None, Option("MODEL", "Start from this model.")]
+Json = Annotated[bool, Option(None, "Print the result as one JSON object.")]
 
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    drop: Annotated[list[str] | None, option("COL", "Leave a column out. Repeatable.")] = None
+    drop: Annotated[list[str] | None, Option("COL", "Leave a column out. Repeatable.")] = None
     categorical: Annotated[
-        list[str] | None, option("COL", "Read a column as categories. Repeatable.")
+        list[str] | None, Option("COL", "Read a column as categories. Repeatable.")
     ] = None
-    numeric: Annotated[list[str] | None, option("COL", "Read a column as numbers. Repeatable.")] = (
+    numeric: Annotated[list[str] | None, Option("COL", "Read a column as numbers. Repeatable.")] = (
         None
     )
-    text: Annotated[list[str] | None, option("COL", "Split a column into words. Repeatable.")] = (
+    text: Annotated[list[str] | None, Option("COL", "Split a column into words. Repeatable.")] = (
         None
     )
-    weights: Annotated[str | None, option("COL", "The column of row weights.")] = None
-    offset: Annotated[str | None, option("COL", "A column added to the raw prediction.")] = None
+    weights: Annotated[str | None, Option("COL", "The column of row weights.")] = None
+    offset: Annotated[str | None, Option("COL", "A column added to the raw prediction.")] = None
     capacity: Annotated[
-        int | None, option("N", "How many levels and words get a coefficient before hashing.")
+        int | None, Option("N", "How many levels and words get a coefficient before hashing.")
     ] = None
 
     def columns(self, target: str | None = None) -> "Columns":
@@ -62,21 +56,21 @@ class ColumnOptions:
 @dataclass(frozen=True)
 class FormatOptions:
     format: Annotated[
-        str | None, option("F", "csv, tsv, jsonl, parquet or libsvm. Default: by name or content.")
+        str | None, Option("F", "csv, tsv, jsonl, parquet or libsvm. Default: by name or content.")
     ] = None
-    encoding: Annotated[str | None, option("NAME", "The text encoding. Default: UTF-8.")] = None
-    separator: Annotated[str | None, option("CHAR", "One character, or tab.")] = None
-    decimal: Annotated[str | None, option("MARK", "The decimal mark: a point or a comma.")] = None
+    encoding: Annotated[str | None, Option("NAME", "The text encoding. Default: UTF-8.")] = None
+    separator: Annotated[str | None, Option("CHAR", "One character, or tab.")] = None
+    decimal: Annotated[str | None, Option("MARK", "The decimal mark: a point or a comma.")] = None
     date_order: Annotated[
-        str | None, option("ORDER", "dmy, mdy or ymd, for dates like 03/04/25.")
+        str | None, Option("ORDER", "dmy, mdy or ymd, for dates like 03/04/25.")
     ] = None
     header: Annotated[
-        bool | None, Option("--header/--no-header", help="Whether a line names the columns.")
+        bool | None, Option(None, "Whether a line names the columns.", "--header/--no-header")
     ] = None
-    names: Annotated[str | None, option("A,B,...", "Names for the columns, in order.")] = None
-    skip_lines: Annotated[int | None, option("N", "Lines to skip at the top of a file.")] = None
+    names: Annotated[str | None, Option("A,B,...", "Names for the columns, in order.")] = None
+    skip_lines: Annotated[int | None, Option("N", "Lines to skip at the top of a file.")] = None
     quotes: Annotated[
-        bool | None, Option("--quotes/--no-quotes", help="Whether fields may be quoted.")
+        bool | None, Option(None, "Whether fields may be quoted.", "--quotes/--no-quotes")
     ] = None
 
     def reading(self) -> "Format":
@@ -87,9 +81,7 @@ class FormatOptions:
 
 @dataclass(frozen=True)
 class FileOptions(FormatOptions):
-    skip_bad_rows: Annotated[
-        bool, Option("--skip-bad-rows", help="Leave out and count malformed rows.")
-    ] = False
+    skip_bad_rows: Annotated[bool, Option(None, "Leave out and count malformed rows.")] = False
 
     def files(self, paths: list[str]) -> "Files":
         from streamopt.data import Files
@@ -101,10 +93,10 @@ class FileOptions(FormatOptions):
 class LossOptions:
     loss: Annotated[
         str | None,
-        option("L", "squared, logistic, hinge, poisson, huber or zero-one. Default: by target."),
+        Option("L", "squared, logistic, hinge, poisson, huber or zero-one. Default: by target."),
     ] = None
     huber_delta: Annotated[
-        float | None, option("X", "The error at which Huber's loss turns linear. Default: 1.")
+        float | None, Option("X", "The error at which Huber's loss turns linear. Default: 1.")
     ] = None
 
     def chosen_loss(self) -> "str | Loss | None":
@@ -119,14 +111,14 @@ class LossOptions:
 
 @dataclass(frozen=True)
 class ModelOptions(LossOptions):
-    no_intercept: Annotated[bool, Option("--no-intercept", help="Fit no intercept.")] = False
+    no_intercept: Annotated[bool, Option(None, "Fit no intercept.")] = False
     polynomial: Annotated[
-        int | None, option("DEGREE", "Add powers and products of the numeric columns.")
+        int | None, Option("DEGREE", "Add powers and products of the numeric columns.")
     ] = None
     network: Annotated[
-        str | None, option("N,N,...", "A neural network with hidden layers of these sizes.")
+        str | None, Option("N,N,...", "A neural network with hidden layers of these sizes.")
     ] = None
-    activation: Annotated[str | None, option("NAME", "The network's: relu or tanh.")] = None
+    activation: Annotated[str | None, Option("NAME", "The network's: relu or tanh.")] = None
 
     @property
     def intercept(self) -> bool:
@@ -148,8 +140,8 @@ class ModelOptions(LossOptions):
 
 @dataclass(frozen=True)
 class ClusterOptions:
-    workers: Annotated[int | None, option("N", "Start a local Dask cluster of N workers.")] = None
-    scheduler: Annotated[str | None, option("ADDRESS", "Use a running Dask cluster.")] = None
+    workers: Annotated[int | None, Option("N", "Start a local Dask cluster of N workers.")] = None
+    scheduler: Annotated[str | None, Option("ADDRESS", "Use a running Dask cluster.")] = None
 
     def connect(self) -> "AbstractContextManager[Client | None]":
         from streamopt.batch.cluster import connect

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import streamopt as so
 from streamopt.cli import display
-from streamopt.cli.options import ClusterOptions, Data, FileOptions, ModelFile, check_output, option
+from streamopt.cli.options import ClusterOptions, Data, FileOptions, ModelFile, check_output
+from streamopt.cli.parameters import Option
 
 _OUTPUT = "A file, or a folder (end it with /) that gets one file for each part. Default: stdout."
 
@@ -16,12 +17,12 @@ def predict(
     model: ModelFile,
     data: Data,
     *,
-    output: Annotated[str | None, option("PATH", _OUTPUT, "-o", "--output")] = None,
+    output: Annotated[str | None, Option("PATH", _OUTPUT, "-o --output")] = None,
     output_format: Annotated[
-        str | None, option("F", "csv, tsv, jsonl or parquet. Default: by the name, else csv.")
+        str | None, Option("F", "csv, tsv, jsonl or parquet. Default: by the name, else csv.")
     ] = None,
-    id: Annotated[str | None, option("COL", "Copy this column into the output.")] = None,
-    offset: Annotated[str | None, option("COL", "The offset. Default: as trained.")] = None,
+    id: Annotated[str | None, Option("COL", "Copy this column into the output.")] = None,
+    offset: Annotated[str | None, Option("COL", "The offset. Default: as trained.")] = None,
     cluster: ClusterOptions,
     reading: FileOptions,
 ) -> None:

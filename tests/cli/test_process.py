@@ -27,7 +27,7 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "fit", "--help"]
     result = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & {"numpy", "numba", "rich", "dask", "pyarrow"}
 
 

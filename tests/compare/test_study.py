@@ -8,8 +8,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from river import linear_model, preprocessing
-from typer.testing import CliRunner
 
 import streamopt as so
 from streamopt.cli.app import app

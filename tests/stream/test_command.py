@@ -6,7 +6,7 @@ import pty
 import signal
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import streamopt as so
 from streamopt.cli import learn as learn_module
