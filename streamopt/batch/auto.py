@@ -26,7 +26,7 @@ def default_tolerance(objective: Objective) -> float:
     """Rounding level where passes are cheap; elsewhere, far below the statistical error."""
     work = objective.rows.count * objective.rows.entries_per_row * objective.coordinates.outputs
     if preconditioning.is_whole(objective.rows, objective.coordinates.outputs):
-        return 1e-16 if work < 2e7 else 1e-9
+        return 1e-16 if work < 2e7 else 5e-9
     return 1e-13 if work < 1e6 else 1e-11 if work < 2e7 else 1e-10
 
 
@@ -115,7 +115,8 @@ def quasi_newton(
     while True:
         # Once a renewal no longer fits in the budget, the present estimate has to do.
         may_renew = runner.can_afford(patience + 4)
-        problem = preconditioning.preconditioned(objective, found)
+        problem = replace(preconditioning.preconditioned(objective, found), may_leap=plan.joint)
+
         result = runner.run(problem, x, solver, tol, found.pair, patience if may_renew else None)
         # Curvature from far away may be too high, and so hide a decrease that is still to be had.
         is_near = result.history[0].value - result.value <= 0.05 * abs(result.value)

@@ -42,6 +42,10 @@ class Rows(NamedTuple):
     values: Floats
 
 
+# A tile's slopes and curvatures, the three lines of `sweep`'s sums, and whether the last two exist.
+Sink = tuple[Pointer, Pointer, Pointer, Pointer, Pointer, bool]
+
+
 @helper
 def _four_rows(rows: Rows, start: int, last: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
     """Where four rows begin. Past the end of the data, the last row stands in."""
@@ -79,22 +83,24 @@ def _predict_by_row(
 
 
 @helper
-def _collect_by_row(
-    rows: Rows, start: int, count: int, centre: Pointer, by: Pointer, square: bool, sums: Pointer
-) -> None:
-    columns = rows.columns
+def _collect_by_row(rows: Rows, start: int, count: int, centre: Pointer, into: Sink) -> None:
+    columns, (slopes, curvatures, gradient, firsts, seconds, is_curved) = rows.columns, into
     ahead = shifted(pointer(rows.dense), (start + rows.tile + rows.tile // 2) * rows.row_step)
     for i in range(0, count, 4):
-        a, b, c, d = _four_rows(rows, start + i, start + count - 1)
-        fa, fb, fc, fd = by[i], by[i + 1], by[i + 2], by[i + 3]
+        pa, pb, pc, pd = _four_rows(rows, start + i, start + count - 1)
+        sa, sb, sc, sd = slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3]
         for j in range(0, columns, WIDE):
             prefetch(ahead, 2 * j)
             prefetch(ahead, 2 * j + WIDE)
             shift = load_padded(centre, j, columns)
-            added = load8(sums, j) + _centred(a, j, columns, shift, square) * fa
-            added = added + _centred(b, j, columns, shift, square) * fb
-            added = added + _centred(c, j, columns, shift, square) * fc
-            store(sums, j, added + _centred(d, j, columns, shift, square) * fd)
+            a, b = load_padded(pa, j, columns) - shift, load_padded(pb, j, columns) - shift
+            c, d = load_padded(pc, j, columns) - shift, load_padded(pd, j, columns) - shift
+            store(gradient, j, load8(gradient, j) + a * sa + b * sb + c * sc + d * sd)
+            if is_curved:
+                ha, hb = a * curvatures[i], b * curvatures[i + 1]
+                hc, hd = c * curvatures[i + 2], d * curvatures[i + 3]
+                store(firsts, j, load8(firsts, j) + (ha + hb) + (hc + hd))
+                store(seconds, j, load8(seconds, j) + a * ha + b * hb + c * hc + d * hd)
         ahead = shifted(ahead, 2 * rows.row_step)
 
 
@@ -113,16 +119,22 @@ def _predict_by_column(
 
 
 @helper
-def _collect_by_column(
-    rows: Rows, start: int, count: int, centre: Pointer, by: Pointer, square: bool, sums: Pointer
-) -> None:
+def _collect_by_column(rows: Rows, start: int, count: int, centre: Pointer, into: Sink) -> None:
+    slopes, curvatures, gradient, firsts, seconds, is_curved = into
     for j in range(rows.columns):
-        column = shifted(pointer(rows.dense), j * rows.column_step + start)
-        shift, added = zeros8() + centre[j], zeros8()
+        column, shift = shifted(pointer(rows.dense), j * rows.column_step + start), centre[j]
+        sloped = first = second = zeros8()
         for i in range(0, count, WIDE):
             prefetch(column, 2 * rows.column_step + i)
-            added = added + _centred(column, i, count, shift, square) * load_padded(by, i, count)
-        sums[j] += total(added)
+            values = load_padded(column, i, count) - shift
+            sloped = sloped + values * load8(slopes, i)
+            if is_curved:
+                curved = values * load8(curvatures, i)
+                first, second = first + curved, second + values * curved
+        gradient[j] += total(sloped)
+        if is_curved:
+            firsts[j] += total(first)
+            seconds[j] += total(second)
 
 
 @helper
@@ -145,19 +157,32 @@ def _predict(
 
 @helper
 def _collect(
-    rows: Rows, start: int, count: int, centre: Pointer, by: Pointer, square: bool, sums: Pointer
+    rows: Rows,
+    start: int,
+    count: int,
+    centre: Pointer,
+    slopes: Pointer,
+    curvatures: Pointer,
+    sums: Floats,
 ) -> None:
-    """Add to sums[j] the sum over the rows of feature j, or its square, times `by`."""
+    """Add a tile to `sums`, whose lines are described in `sweep`."""
+    store(slopes, count, zeros8())
+    store(curvatures, count, zeros8())
+    gradient, length, is_curved = pointer(sums), sums.shape[1], len(sums) > 1
+    firsts, seconds = shifted(gradient, length), shifted(gradient, 2 * length)
+    into = slopes, curvatures, gradient, firsts, seconds, is_curved
     if rows.column_step == 1 and rows.columns:
-        _collect_by_row(rows, start, count, centre, by, square, sums)
+        _collect_by_row(rows, start, count, centre, into)
     else:
-        _collect_by_column(rows, start, count, centre, by, square, sums)
-    on_sparse = shifted(sums, rows.columns)
+        _collect_by_column(rows, start, count, centre, into)
     for i in range(count if len(rows.starts) else 0):
-        factor = by[i]
+        slope, curvature = slopes[i], curvatures[i]
         for k in range(rows.starts[start + i], rows.starts[start + i + 1]):
-            value = rows.values[k]
-            on_sparse[rows.indices[k]] += (value * value if square else value) * factor
+            j, value = rows.columns + rows.indices[k], rows.values[k]
+            gradient[j] += value * slope
+            if is_curved:
+                firsts[j] += value * curvature
+                seconds[j] += value * value * curvature
 
 
 @kernel
@@ -176,9 +201,10 @@ def sweep(
 ) -> tuple[float, float, float]:
     """Return the weighted sums of the loss, its slope and its curvature.
 
-    `sums` has up to three rows, each padded by `WIDE`. They gain the features' sums weighted by
-    slope (the gradient), their sums weighted by curvature, and their squares' sums weighted by
+    `sums` has no, one or three lines, each padded by `WIDE`. They gain the features' sums weighted
+    by slope (the gradient), their sums weighted by curvature, and their squares' sums weighted by
     curvature. `weights`, `offset` and the output `row_curvatures` may be empty.
+
     """
     z, values = pointer(work[0]), pointer(work[1])
     slopes, curvatures = pointer(work[2]), pointer(work[3])
@@ -207,11 +233,8 @@ def sweep(
             curvature_sum += curvatures[i]
         for i in range(np.uint64(count if len(row_curvatures) else 0)):
             row_curvatures[first + i] = curvatures[i]
-        store(slopes, count, zeros8())
-        store(curvatures, count, zeros8())
-        for k in range(len(sums)):
-            by = curvatures if k else slopes
-            _collect(rows, start, count, pointer(centre), by, k == 2, pointer(sums[k]))
+        if len(sums):
+            _collect(rows, start, count, pointer(centre), slopes, curvatures, sums)
     return loss_sum, slope_sum, curvature_sum
 
 
@@ -248,13 +271,12 @@ def sweep_softmax(
                 curvatures[k, i] = weight * p[k] * (1 - p[k])
             for k in range(len(row_probabilities)):
                 row_probabilities[k, start + i] = p[k]
-        for k in range(classes):
+        for k in range(classes if sums.shape[1] else 0):
+            factors = pointer(slopes[k]), pointer(curvatures[k])
+            _collect(rows, start, count, pointer(centre), *factors, sums[k])
             for order in range(sums.shape[1]):
-                factors, line = pointer(work[min(order, 1), k]), pointer(sums[k, order])
-                store(factors, count, zeros8())
-                _collect(rows, start, count, pointer(centre), factors, order == 2, line)
                 for i in range(count):
-                    sums[k, order, -1] += factors[i]
+                    sums[k, order, -1] += work[min(order, 1), k, i]
     return loss_sum
 
 

@@ -38,6 +38,9 @@ class Problem:
     the right shape: the first step is then a unit step, nothing is rescaled, and the predicted
     decrease alone decides convergence, even at the start.
 
+    With `may_leap`, a quasi-Newton run that converges quickly and steadily takes its last step
+    without a pass, and reports the value that it predicts there.
+
     Each call counts as one pass, unless `passes` is there to give the true running count.
     """
 
@@ -49,6 +52,7 @@ class Problem:
     preconditioner: Operator | None = None
     approximate_hessian: Floats | None = None
     trust_scale: bool = False
+    may_leap: bool = False
     l1: Floats | None = None
     bounds: tuple[Floats, Floats] | None = None
     constraints: tuple[Constraint, ...] = ()

@@ -11,7 +11,11 @@ from streamopt.optimize.method import Method, blind_step
 from streamopt.optimize.newton import approach
 from streamopt.optimize.problem import Floats, Point
 from streamopt.optimize.quadratic import Quadratic
+from streamopt.optimize.result import Reason, Stop
 from streamopt.optimize.run import Run, norm
+
+# A gain below this share of the one before shows that the quadratic model holds.
+_STEADY = 0.05
 
 
 class QuasiNewton(Method):
@@ -26,9 +30,21 @@ class QuasiNewton(Method):
         return -float(point.gradient @ self.direction) / 2 if self.inverse.has_scale else math.inf
 
     def advance(self, point: Point) -> Point:
+        if self.run.problem.may_leap and len(self.run.history) >= 3:
+            self._leap_if_steady(point)
         reached, _ = wolfe(self.run, point, self.direction, self._first_trial(point))
         self.inverse.update(reached.x - point.x, reached.gradient - point.gradient)
         return reached
+
+    def _leap_if_steady(self, point: Point) -> None:
+        """End on the planned step if, at the rate of the last gains, it leaves less than `tol`."""
+        first, second = -np.diff([iterate.value for iterate in self.run.history[-3:]])
+        third = -float(point.gradient @ self.direction) / 2
+        rate = max(second / first, third / second)
+        if 0 < rate < _STEADY and 0 < third * rate <= self.run.stopping.tol * abs(point.value):
+            unknown = np.empty(0)
+            self.run.record(Point(point.x + self.direction, point.value - third, unknown, unknown))
+            raise Stop(Reason.CONVERGED, f"the predicted decrease fell to {third * rate:.3g}")
 
     def _first_trial(self, point: Point) -> float:
         if not self.inverse.has_scale:
