@@ -6,9 +6,8 @@ import asyncio
 import logging
 import sys
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from concurrent import futures
-from contextlib import ExitStack, contextmanager
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -16,11 +15,13 @@ from streamopt import __version__
 from streamopt.errors import ClusterError, SettingsError
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.1
+# As Dask sets it up, glibc takes every array over 128 KiB from the system anew, page by page.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": 2**22, "MALLOC_TOP_PAD_": 2**24}
 _log = logging.getLogger("streamopt")
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
@@ -61,12 +62,16 @@ def wait_for_workers(client: Client) -> list[str]:
 
 def choose_client(client: Client | Literal[False] | None) -> Client | None:
     """The given client, or else the current one. False, or being inside a task, means none."""
-    if client is not None:
-        return client or None
-    if "distributed" not in sys.modules:
+    if client is False or (client is None and "distributed" not in sys.modules):
         return None
     from distributed import Client, get_worker
 
+    if isinstance(client, Client):
+        return client
+    if client is not None:
+        raise SettingsError(
+            f"client must be a Dask Client, such as so.connect() gives, or False, not {client!r}"
+        )
     try:
         get_worker()
     except ValueError:
@@ -75,6 +80,22 @@ def choose_client(client: Client | Literal[False] | None) -> Client | None:
         except ValueError:
             pass
     return None
+
+
+def await_on(
+    loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], check: Callable[[], None]
+) -> T:
+    """Wait for work on another thread's loop. `check` is called meanwhile, and may raise."""
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        while not future.done():
+            try:
+                future.exception(POLL_SECONDS)
+            except TimeoutError:
+                check()
+        return future.result()
+    finally:
+        future.cancel()
 
 
 class Roster:
@@ -86,6 +107,7 @@ class Roster:
         if client.asynchronous:
             raise SettingsError("an asynchronous Dask client is not supported")
         self.client = client
+        self._loop = client.loop.asyncio_loop  # type: ignore[union-attr]
         self.workers: dict[str, dict[str, Any]] = {}
         self.looked_at = 0.0
         self.patience, self._silence = (
@@ -137,6 +159,35 @@ class Roster:
                 raise WorkerLostError(f"lost worker {lost[0]}")
 
         return self._await(work, check)
+
+    def start(self, work: Callable[[], Awaitable[Any]]) -> None:
+        """Begin a call whose outcome does not matter."""
+
+        async def run() -> None:
+            with suppress(OSError):
+                await asyncio.wait_for(work(), self._silence)
+
+        if self.client.status == "running":
+            asyncio.run_coroutine_threadsafe(run(), self._loop)
+
+    def result(self, future: Future[T], name: str) -> T:
+        """The value of a task, which `name` describes in an error."""
+        from distributed import KilledWorker
+
+        while not future.done():
+            time.sleep(0.002)
+            if time.monotonic() - self.looked_at > POLL_SECONDS:
+                self.look()
+                self.note_waiting()
+        if future.cancelled():
+            raise ClusterError(
+                f"{name} is gone and cannot be rebuilt: it was cancelled, or comes from"
+                " scattered data that was lost with its worker"
+            )
+        try:
+            return self.call(future.result, ())  # type: ignore[arg-type]
+        except KilledWorker as error:
+            raise ClusterError(f"workers keep dying while they work on {name}") from error
 
     def note_waiting(self) -> None:
         """Call while waiting for the cluster: says so, then gives up, if no worker is running."""
@@ -205,15 +256,12 @@ class Roster:
         async def run() -> T:
             return await work()
 
+        def check_both() -> None:
+            self._check_connection()
+            check()
+
         self._check_connection()
-        future = asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)  # type: ignore[union-attr]
-        try:
-            while not futures.wait([future], POLL_SECONDS).done:
-                self._check_connection()
-                check()
-            return future.result()
-        finally:
-            future.cancel()
+        return await_on(self._loop, run(), check_both)
 
     def _check_connection(self) -> None:
         if self.client.status != "running":
@@ -236,20 +284,26 @@ class Roster:
         del self.workers[address]
 
 
-def _local_cluster(workers: int) -> Any:
+@contextmanager
+def _local_cluster(workers: int) -> Iterator[Any]:
+    import dask
     from dask.system import CPU_COUNT
     from distributed import LocalCluster
     from distributed.system import MEMORY_LIMIT
 
-    # Left to its defaults, the dashboard would listen on every interface.
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=max(CPU_COUNT // workers, 1),
-        memory_limit=MEMORY_LIMIT // workers,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        # Ctrl-C reaches the whole process group, but the client must finish first.
-        preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
-        silence_logs=logging.CRITICAL,  # A task's error is raised here anyway.
-    )
+    name = "distributed.nanny.pre-spawn-environ"
+    with dask.config.set({name: _MALLOC | dask.config.get(name)}):
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=max(CPU_COUNT // workers, 1),
+            memory_limit=MEMORY_LIMIT // workers,
+            host="127.0.0.1",
+            dashboard_address=None,
+            # Left to its defaults, the dashboard would listen on every interface.
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            # Ctrl-C reaches the whole process group, but the client must finish first.
+            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
+            silence_logs=logging.CRITICAL,  # A task's error is raised here anyway.
+        )
+    with cluster:
+        yield cluster

@@ -29,13 +29,17 @@ def moments(shard):
     return features(shard).T @ (block.target * (1 if block.weights is None else block.weights))
 
 
-def leftovers(client):
-    """The keys on the scheduler, and the sessions on the workers."""
-    keys = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+def sessions(client):
     stores = client.run(
         lambda dask_worker: list(getattr(dask_worker.extensions.get("streamopt"), "stores", ()))
     )
-    return keys + [session for sessions in stores.values() for session in sessions]
+    return [session for held in stores.values() for session in held]
+
+
+def leftovers(client):
+    """The keys on the scheduler, and the sessions on the workers."""
+    keys = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+    return keys + sessions(client)
 
 
 def eventually(condition, seconds=30):

@@ -15,9 +15,10 @@ from distributed import Client, LocalCluster, Security
 
 import streamopt as so
 from streamopt.batch import cluster as clusters
-from streamopt.batch.shards import link, open_dataset
+from streamopt.batch.shards import link, loading, open_dataset
+from streamopt.batch.shards.link import Link
 from streamopt.errors import ClusterError, SettingsError
-from tests.cluster.tasks import LOOPBACK, eventually, leftovers, make_data, moments
+from tests.cluster.tasks import LOOPBACK, eventually, leftovers, make_data, moments, sessions
 
 X, y = make_data()
 
@@ -73,6 +74,18 @@ def test_an_interruption_frees_the_cluster_though_its_traceback_lives_on(client)
     assert caught.tb
 
 
+def test_workers_let_go_of_tables_before_they_are_encoded(client, monkeypatch):
+    """Or Dask's spilling would free nothing, and a worker could pause for lack of memory."""
+    store = loading.store
+
+    def storing(*arguments):
+        eventually(lambda: not sessions(client), 5)
+        return store(*arguments)
+
+    monkeypatch.setattr(loading, "store", storing)
+    assert so.fit(lazy()[0].astype(int), y).report.converged
+
+
 def test_fifty_shards_on_one_thread():
     with light_cluster(1):
         assert so.fit(*lazy(12)).report.converged
@@ -103,11 +116,11 @@ def test_an_adaptive_cluster_keeps_the_workers_of_a_long_fit():
 
 
 def test_wide_sums_reach_the_client_as_one_message(monkeypatch):
-    contacted, send = [], link.send_directly
+    contacted, deliver = [], Link._deliver
 
-    def sending(pool, address, request):
+    def sending(link, address, request):
         contacted.append(address)
-        return send(pool, address, request)
+        return deliver(link, address, request)
 
     def wide(shard):
         return np.full(20_000, shard.block.dense.sum())
@@ -115,17 +128,32 @@ def test_wide_sums_reach_the_client_as_one_message(monkeypatch):
     with open_dataset(*lazy(20), client=False) as data:
         expected = data.sum(wide)
     with light_cluster(7), open_dataset(*lazy(20)) as data:
-        monkeypatch.setattr(link, "send_directly", sending)
+        monkeypatch.setattr(Link, "_deliver", sending)
         for _ in range(2):
             assert data.sum(wide).tobytes() == expected.tobytes()
         assert len(contacted) == 2
 
 
 def test_a_client_that_may_reach_only_the_scheduler(monkeypatch):
-    monkeypatch.setattr(link, "send_directly", None)
-    with light_cluster(2, direct=False):
+    monkeypatch.setattr(link, "Lines", lambda *_: None)
+    with light_cluster(2, direct=False) as client:
         for data in (lazy(), (X, y)):
             np.testing.assert_array_equal(so.fit(*data).coef, so.fit(*data, client=False).coef)
+        eventually(lambda: not leftovers(client))
+
+
+def test_workers_that_were_slow_to_answer_once_are_reached_directly_later(monkeypatch):
+    with light_cluster(2) as client:
+        with monkeypatch.context() as patch:
+            patch.setattr(link, "_PROBE_SECONDS", 0)
+            assert not Link(clusters.Roster(client)).is_direct
+        later = Link(clusters.Roster(client))
+        eventually(lambda: later.is_direct)
+
+
+def test_a_client_that_is_not_one_is_refused():
+    with pytest.raises(SettingsError, match="client must be a Dask Client"):
+        so.fit(X, y, client="scheduler")
 
 
 def test_tls():

@@ -17,14 +17,14 @@ from streamopt.data import Columns, Table, as_table
 from streamopt.errors import InputError
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class _Spans:
     """A vector's rows, as a slice of each of some consecutive chunks."""
 
     slices: tuple[slice, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class _Assembly:
     """Takes X's chunks from left to right, then the chunks of each vector that has spans."""
 

@@ -23,7 +23,7 @@ from streamopt.data import (
 from streamopt.errors import InputError
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Surveyor:
     """Finds the schema and the classes, unless they are given."""
 
@@ -48,7 +48,7 @@ class Surveyor:
         return replace(merged, schema=schema, classes=classes)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Encoding:
     """The little of a merged survey that has to travel with every chunk."""
 

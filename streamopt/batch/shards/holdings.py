@@ -12,7 +12,7 @@ from typing import Any
 
 from dask.core import flatten
 from dask.task_spec import Alias, Task
-from distributed import Future, KilledWorker
+from distributed import Future
 
 from streamopt.batch.cluster import POLL_SECONDS, Roster, WorkerLostError
 from streamopt.batch.shards.link import Link
@@ -99,16 +99,8 @@ class Holdings:
             future = self.current(handle)
             if handle.key in self._sent and future.status != "finished":
                 lost.append(handle.key)
-            elif future.status == "cancelled":
-                raise ClusterError(
-                    f"{name} is gone and cannot be rebuilt: it was cancelled, or comes from"
-                    " scattered data that was lost with its worker"
-                )
-            elif future.status == "error":
-                error = future.exception()
-                if isinstance(error, KilledWorker):
-                    raise ClusterError(f"workers keep dying while they build {name}") from error
-                future.result()
+            elif future.status in ("cancelled", "error"):
+                self._roster.result(future, name)  # Raises the cause.
         self._successors.update(
             zip(lost, self._scatter([self._sent[k] for k in lost]), strict=True)
         )

@@ -1,10 +1,10 @@
-"""The client's line to the workers: direct where they can be reached, else by the scheduler."""
+"""The client's way to the workers: direct where they can be reached, else by the scheduler."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,15 +12,20 @@ from weakref import WeakKeyDictionary
 from distributed import Client
 
 from streamopt.batch.cluster import Roster, WorkerLostError
-from streamopt.batch.shards.messages import Reply, Request, send_directly, spread
+from streamopt.batch.shards.lines import Lines
+from streamopt.batch.shards.messages import Fetch, Reply, Request, spread
 from streamopt.batch.shards.worker import relay
 
 _CLIENT_BRANCHES = 8
+_WIDE_BYTES = 2**18
 _PROBE_SECONDS = 2.0
 
 
 @dataclass
 class _Known:
+    """What outlasts one data set."""
+
+    lines: Lines
     prepared: set[str] = field(default_factory=set)
     is_direct: bool | None = None
 
@@ -31,7 +36,12 @@ _known: WeakKeyDictionary[Client, _Known] = WeakKeyDictionary()
 class Link:
     def __init__(self, roster: Roster) -> None:
         self._roster, self._client = roster, roster.client
-        self._known = _known.setdefault(self._client, _Known())
+        if self._client not in _known:
+            _known[self._client] = _Known(Lines(self._client.security, "client"))
+        self._known = _known[self._client]
+        was_refused, ready = self._known.is_direct is False, self.prepare()
+        if was_refused:  # The workers may only have been busy.
+            roster.start(partial(self._probe, ready))
 
     @property
     def is_direct(self) -> bool:
@@ -47,13 +57,12 @@ class Link:
             loaded.install(dask_worker)
 
         known = self._known
-        self._roster.check_versions()
-        new = [address for address in self._roster.workers if address not in known.prepared]
-        known.prepared.update(self._roster.run_on_each(equip, new))
+        if new := [address for address in self._roster.workers if address not in known.prepared]:
+            self._roster.check_versions()
+            known.prepared.update(self._roster.run_on_each(equip, new))
         ready = known.prepared & self._roster.workers.keys()
         if known.is_direct is None and ready:
-            allowed = self._client.direct_to_workers is not False
-            known.is_direct = allowed and self._roster.ask(partial(self._can_reach, ready))
+            self._roster.ask(partial(self._probe, ready))
         return ready
 
     def distrust(self) -> None:
@@ -61,47 +70,38 @@ class Link:
         self._known.prepared.clear()
         self._known.is_direct = None
 
-    def send(self, request: Request, is_wide: bool, needed: Collection[str]) -> Reply:
-        """Wide messages go through one worker, so the client's traffic is that of one."""
-        branches = _CLIENT_BRANCHES if self.is_direct and not is_wide else 1
-        request = replace(request, is_root=branches == 1 or len(request.orders) == 1)
+    def send(self, request: Request, size: float, needed: Collection[str]) -> Reply:
+        """Messages of a large `size` go through one worker, so the client's traffic is bounded."""
+        branches = min(len(request.orders), _CLIENT_BRANCHES)
+        if not self.is_direct or size * branches > _WIDE_BYTES:
+            branches = 1
+        work = partial(spread, self._deliver, request._replace(is_root=branches == 1), branches)
         try:
-            reply, *others = self._roster.call(
-                partial(spread, self._deliver, request, branches), needed
-            )
+            return self._roster.call(work, needed)
         except WorkerLostError as fault:
             return Reply(faults=[str(fault)])
-        for other in others:
-            reply.merge(other)
-        return reply
 
     def notify(self, request: Request) -> None:
-        """Send without insisting on an answer."""
+        """Send without waiting for an answer."""
         branches = _CLIENT_BRANCHES if self.is_direct else len(request.orders)
+        self._roster.start(partial(spread, self._deliver, request, branches))
 
-        async def briefly() -> None:
-            sending = asyncio.ensure_future(spread(self._deliver, request, branches))
-            await asyncio.wait([sending], timeout=0.5)
-
-        self._roster.ask(briefly)
-
-    async def _deliver(self, address: str, request: Request) -> Reply:
+    async def _deliver(self, address: str, request: Request) -> Any:
+        if self.is_direct:
+            return await self._known.lines.ask(address, request)
         try:
-            if self.is_direct:
-                return await send_directly(self._client.rpc, address, request)
-            replies = await self._client.run(relay, request, workers=[address])
-            reply: Reply = replies[address]
+            return (await self._client.run(relay, request, workers=[address]))[address]
         except Exception as error:  # Errors of the task itself come inside a reply.
-            return Reply(faults=[f"no answer from worker {address}: {error!r}"])
-        return reply
+            raise ConnectionError(repr(error)) from error
 
-    async def _can_reach(self, workers: set[str]) -> bool:
-        probes = (
-            self._client.rpc(address).streamopt_fetch(keys=[])
-            for address in sorted(workers)[:_CLIENT_BRANCHES]
-        )
+    async def _probe(self, workers: set[str]) -> None:
+        known, some = self._known, sorted(workers)[:_CLIENT_BRANCHES]
+        if self._client.direct_to_workers is False or not some:
+            known.is_direct = False
+            return
         try:
-            await asyncio.wait_for(asyncio.gather(*probes), _PROBE_SECONDS)
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await asyncio.gather(*(known.lines.ask(address, Fetch([])) for address in some))
+            known.is_direct = True
         except (OSError, ValueError):
-            return False
-        return True
+            known.is_direct = False

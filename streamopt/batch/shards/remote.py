@@ -1,176 +1,59 @@
-"""Chunks on a Dask cluster: passes that count every shard exactly once, or are tried again."""
+"""A Dask cluster as the site of some chunks."""
 
 from __future__ import annotations
 
-import time
-import uuid
-from collections.abc import Collection, Hashable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+import math
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import cloudpickle
-from distributed import Client, Future
+from distributed import Client
 
 from streamopt.batch.cluster import Roster
 from streamopt.batch.shards.holdings import Holdings
 from streamopt.batch.shards.link import Link
-from streamopt.batch.shards.messages import Order, Plan, Reply, Request
-from streamopt.batch.shards.placement import Capacity, Improvement, improve, place
+from streamopt.batch.shards.messages import Request
+from streamopt.batch.shards.session import Session
 from streamopt.batch.shards.site import Chunk, Task
-from streamopt.batch.shards.store import ROOM
-from streamopt.batch.shards.worker import look_busy
 from streamopt.data.block import Floats
-from streamopt.errors import ClusterError
-
-_ATTEMPTS = 12
-_REVIEW_SECONDS = 0.25
-_LONG_FIT_SECONDS = 1.0
-_WIDE_BYTES = 2**16
 
 
 class RemoteSite:
     def __init__(self, client: Client) -> None:
-        self._roster = Roster(client)
-        self._link = Link(self._roster)
-        self._link.prepare()
-        self._holdings = Holdings(self._roster, self._link)
-        self.compute, self.map = self._holdings.compute, self._holdings.map
-        self.send, self.release_all_but = self._holdings.send, self._holdings.release_all_but
-        self._session = uuid.uuid4().hex
-        self._opened = time.monotonic()
-        self._next_review = self._opened + _REVIEW_SECONDS
-        self._chunks: Sequence[Chunk] = ()
-        self._stage = self._edition = 0
-        self._owners: list[str] = []
-        self._holders: dict[Hashable, list[str]] = {}
-        self._orders: list[Order] = []  # Empty when the chunks must be located first.
-        self._needed: set[str] = set()  # The owners, and those whom they borrow from.
-        self._involved: set[str] = set()
-        self._narrow_tasks: set[str] = set()
-        self._improvement: Improvement | None = None
-        self._seconds_lost = 0.0
-        self._leases: dict[str, Future[Any]] = {}
+        self._roster = roster = Roster(client)
+        link = Link(roster)
+        holdings = Holdings(roster, link)
+        self.compute, self.map = holdings.compute, holdings.map
+        self.send, self.release_all_but = holdings.send, holdings.release_all_but
+        self._new_session = partial(Session, roster, link, holdings)
+        self._session = self._new_session()
+        self._sizes: dict[tuple[str, ...], int] = {}
 
     def hold(self, chunks: Sequence[Chunk]) -> None:
-        self._chunks, self._owners, self._orders = chunks, [], []
-        self._stage += 1
+        if not chunks:  # Until the workers let go of the old ones, Dask cannot free or spill them.
+            self._session.close()
+            self._session = self._new_session()
+        self._session.hold(chunks)
 
     def sum(self, task: Task, args: tuple[Any, ...]) -> Floats:
-        name = getattr(task, "__qualname__", "")
-        request = Request(self._session, cloudpickle.dumps((task, args)), summing=True)
-        reply = self._run(request, is_wide=name not in self._narrow_tasks)
+        work = cloudpickle.dumps((task, args))
+        kind = tuple(getattr(part, "__qualname__", "") for part in (task, *args))
+        # A new kind of sum may be huge, which only matters if it would come from many workers.
+        size = self._sizes.get(kind, math.inf if len(self._roster.workers) > 2 else 0)
+        request = Request(self._session.name, work, summing=True)
+        reply = self._session.run(request, max(size, len(work)))
         value = reply.total.value() if reply.value is None else reply.value
-        if value.nbytes < _WIDE_BYTES:
-            self._narrow_tasks.add(name)
-        else:
-            self._narrow_tasks.discard(name)
+        self._sizes[kind] = value.nbytes
         return value
 
     def gather(
         self, task: Task, args: tuple[Any, ...] = (), only: Collection[int] | None = None
     ) -> list[Any]:
-        wanted = None if only is None else frozenset(only)
-        request = Request(self._session, cloudpickle.dumps((task, args)), only=wanted)
-        results = self._run(request, is_wide=False).results
-        return [results[index] for index in (sorted(results) if only is None else only)]
+        work, wanted = cloudpickle.dumps((task, args)), None if only is None else frozenset(only)
+        reply = self._session.run(Request(self._session.name, work, only=wanted), len(work))
+        return [reply.results[index] for index in (sorted(reply.results) if only is None else only)]
 
     def close(self) -> None:
-        self._holdings.release_all_but(())
-        orders = [Order(address, 0) for address in self._involved & self._roster.workers.keys()]
-        with suppress(ClusterError):  # Workers forget an idle session by themselves.
-            self._link.notify(Request(self._session, None, orders=orders))
-        while self._leases:
-            self._leases.popitem()[1].release()
-        self._chunks = ()
-
-    def _run(self, request: Request, is_wide: bool) -> Reply:
-        is_wide = is_wide or len(request.work or b"") > _WIDE_BYTES
-        everything = range(self._chunks[-1].indices.stop)
-        expected = sorted(everything if request.only is None else request.only)
-        for attempt in range(_ATTEMPTS):
-            reply = self._try(request, is_wide)
-            if reply.error is not None and not reply.faults:
-                raise reply.error
-            if not reply.faults and sorted(reply.visited) == expected:
-                return reply
-            self._orders = []
-            self._link.distrust()
-            time.sleep(min(0.01 * 2**attempt, 1.0))  # The scheduler may not have noticed yet.
-            self._roster.look()
-        cause = reply.faults[0] if reply.faults else "shards were missed or counted twice"
-        raise ClusterError(f"a pass failed {_ATTEMPTS} times in a row: {cause}")
-
-    def _try(self, request: Request, is_wide: bool) -> Reply:
-        if self._orders and (started := time.monotonic()) > self._next_review:
-            self._review()
-            # A review of a large cluster is slow, so it is done less often.
-            took = min(time.monotonic() - started, 0.2)
-            self._next_review = started + max(_REVIEW_SECONDS, 10 * took)
-        if not self._orders:
-            self._locate()
-        elif self._improvement and self._seconds_lost > self._improvement.cost:
-            # As with renting or buying: move once staying has cost as much as the move will.
-            self._assign(self._improvement.owners)
-        orders, started = self._orders, time.monotonic()
-        reply = self._link.send(replace(request, orders=orders), is_wide, self._needed)
-        if orders[0].plan is not None:
-            self._orders = [Order(order.address, order.edition) for order in orders]
-        elif self._improvement:
-            self._seconds_lost += self._improvement.saving * (time.monotonic() - started)
-        return reply
-
-    def _locate(self) -> None:
-        named = [
-            (h, f"shard {chunk.indices.start}") for chunk in self._chunks for h in chunk.inputs
-        ]
-        self._holders = self._holdings.locate(named)
-        holders = [self._holders[self._keys(chunk)[0]] for chunk in self._chunks]
-        before = [owner if owner in self._roster.workers else None for owner in self._owners]
-        sizes = [chunk.size for chunk in self._chunks]
-        self._assign(place(holders, sizes, before or [None] * len(sizes)))
-
-    def _assign(self, owners: list[str]) -> None:
-        plans = {owner: Plan(self._stage, {}, {}) for owner in owners}
-        for number, (chunk, owner) in enumerate(zip(self._chunks, owners, strict=True)):
-            keys = self._keys(chunk)
-            plans[owner].chunks[number] = replace(chunk, inputs=keys)
-            elsewhere = (key for key in keys if owner not in self._holders[key])
-            plans[owner].holders.update((key, self._holders[key][0]) for key in elsewhere)
-        self._edition += 1
-        self._owners, self._improvement, self._seconds_lost = owners, None, 0.0
-        self._orders = [Order(owner, self._edition, plan) for owner, plan in plans.items()]
-        self._needed = set(plans).union(*(plan.holders.values() for plan in plans.values()))
-        self._involved.update(plans)
-
-    def _keys(self, chunk: Chunk) -> tuple[Hashable, ...]:
-        return tuple(self._holdings.current(handle).key for handle in chunk.inputs)
-
-    def _review(self) -> None:
-        """Notice workers that have come or gone, and see what a better placement would save."""
-        self._roster.look()
-        ready = self._link.prepare()
-        if not ready.issuperset(self._needed):
-            self._orders = []
-            return
-        workers = {address: _capacity(self._roster.workers[address]) for address in ready}
-        self._improvement = improve(self._owners, [chunk.size for chunk in self._chunks], workers)
-        if time.monotonic() - self._opened > _LONG_FIT_SECONDS:
-            self._renew_leases()
-
-    def _renew_leases(self) -> None:
-        owners = set(self._owners)
-        for address, lease in list(self._leases.items()):
-            if address not in owners or lease.done():
-                self._leases.pop(address).release()
-        for address in owners - self._leases.keys():
-            self._leases[address] = self._roster.client.submit(
-                look_busy, self._session, workers=[address], key=f"streamopt-fit-{uuid.uuid4().hex}"
-            )
-
-
-def _capacity(info: dict[str, Any]) -> Capacity:
-    if info["status"] != "running":
-        return Capacity(info["nthreads"], 0)
-    limit = info["memory_limit"] or float("inf")
-    return Capacity(info["nthreads"], ROOM * limit - info["metrics"]["memory"])
+        self.release_all_but(())
+        self._session.close()

@@ -5,8 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from streamopt.batch.shards.threads import map_on_threads
 from streamopt.batch.shards.total import Total
@@ -16,8 +15,7 @@ Task = Callable[..., Any]
 Handle = Any  # A value, or on a cluster the future of one.
 
 
-@dataclass(frozen=True, slots=True)
-class Chunk:
+class Chunk(NamedTuple):
     """What is placed as a whole. `build(*inputs)` gives the items that passes visit.
 
     Each item has an `index`, from `indices`. The first input is the large one.

@@ -15,8 +15,9 @@ from typing import Any
 import psutil
 from distributed import Worker
 
-from streamopt.batch.cluster import WorkerLostError
-from streamopt.batch.shards.messages import Plan
+from streamopt.batch.cluster import WorkerLostError, await_on
+from streamopt.batch.shards.lines import Lines
+from streamopt.batch.shards.messages import Fetch, Order, Reply
 from streamopt.batch.shards.site import Chunk
 from streamopt.batch.shards.threads import map_on_threads
 
@@ -25,7 +26,17 @@ ROOM = 0.5
 _KEYS_PER_FETCH = 64
 
 
-def read_key(worker: Worker, key: Hashable) -> Any:
+async def lend(worker: Worker, keys: list[Hashable]) -> Reply:
+    def read() -> Reply:
+        try:
+            return Reply(results={key: _read_key(worker, key) for key in keys})
+        except WorkerLostError as fault:
+            return Reply(faults=[str(fault)])
+
+    return await asyncio.to_thread(read) if getattr(worker.data, "disk", None) else read()
+
+
+def _read_key(worker: Worker, key: Hashable) -> Any:
     """Read spilled data in place: loading it back would push another chunk out on every visit."""
     data: Any = worker.data
     for layer in (getattr(data, "memory", data), getattr(data, "disk", {}), data):
@@ -37,10 +48,12 @@ def read_key(worker: Worker, key: Hashable) -> Any:
 
 
 class Store:
-    def __init__(self, worker: Worker, plan: Plan, edition: int, before: Store | None) -> None:
-        self.edition = edition
+    def __init__(self, worker: Worker, lines: Lines, order: Order, before: Store | None) -> None:
+        plan = order.plan
+        assert plan is not None
+        self.edition = order.edition
         self.is_closed = False
-        self._worker, self._plan = worker, plan
+        self._worker, self._lines, self._plan = worker, lines, plan
         self._loop = asyncio.get_running_loop()
         self._spilled = getattr(worker.data, "disk", {})
         self._lock = threading.Lock()
@@ -95,25 +108,24 @@ class Store:
             for start in range(0, len(held), batch):
                 if limit and psutil.Process().memory_info().rss > ROOM * limit:
                     return
-                some = held[start : start + batch]
-                self._borrowed.update(zip(some, self._fetch(holder, some), strict=True))
+                self._borrowed |= self._fetch(holder, held[start : start + batch])
 
     def _input(self, key: Hashable) -> Any:
         if key in self._borrowed:
             return self._borrowed[key]
         if key in self._plan.holders:
-            return self._fetch(self._plan.holders[key], [key])[0]
-        return read_key(self._worker, key)
+            return self._fetch(self._plan.holders[key], [key])[key]
+        return _read_key(self._worker, key)
 
-    def _fetch(self, holder: str, keys: list[Hashable]) -> Sequence[Any]:
-        call = self._worker.rpc(holder).streamopt_fetch(keys=keys)
-        future = asyncio.run_coroutine_threadsafe(call, self._loop)
-        while not self.is_closed:  # A frozen holder ends in a new plan, and so in a new store.
-            try:
-                values: Sequence[Any] = future.result(0.2)["values"]
-                return values
-            except OSError as error:
-                if future.done() and future.exception() is error:
-                    raise WorkerLostError(f"no answer from worker {holder}: {error}") from error
-        future.cancel()
-        raise WorkerLostError(f"gave up on worker {holder}")
+    def _fetch(self, holder: str, keys: list[Hashable]) -> dict[Hashable, Any]:
+        def check() -> None:
+            if self.is_closed:  # A frozen holder ends in a new plan, and so in a new store.
+                raise WorkerLostError(f"gave up on worker {holder}")
+
+        try:
+            reply: Reply = await_on(self._loop, self._lines.ask(holder, Fetch(keys)), check)
+        except OSError as error:
+            raise WorkerLostError(f"no answer from worker {holder}: {error}") from error
+        if reply.faults:
+            raise WorkerLostError(reply.faults[0])
+        return reply.results

@@ -1,6 +1,6 @@
 """A worker's side of a pass: visit its shards, and add in the replies of those below it.
 
-Passes bypass the scheduler, whose batched messages would cost 10 ms a round. They use two handlers
+Passes bypass the scheduler, whose batched messages would cost 10 ms a round. They use a handler
 added to the worker's own server. Actors would do the same job but cannot be rebuilt or retired.
 """
 
@@ -10,23 +10,21 @@ import asyncio
 import pickle
 import threading
 import traceback
-from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import cloudpickle
-from distributed import Worker, get_worker, secede
-from distributed.core import Status
-from distributed.protocol.serialize import to_serialize
+from distributed import Status, Worker, get_worker, secede
+from distributed.comm import Comm
 
 from streamopt.batch.cluster import WorkerLostError
-from streamopt.batch.shards.messages import BRANCHES, Order, Reply, Request, send_directly, spread
+from streamopt.batch.shards.lines import HANDLER, Lines, answer_line
+from streamopt.batch.shards.messages import Fetch, Order, Reply, Request, spread
 from streamopt.batch.shards.site import Chunk
-from streamopt.batch.shards.store import Store, read_key
+from streamopt.batch.shards.store import Store, lend
 from streamopt.batch.shards.threads import map_on_threads
 
+_BRANCHES = 4
 _IDLE_SECONDS = 60.0
 
 
@@ -35,30 +33,27 @@ class Service:
         self.stores: dict[str, Store] = {}
         self.session_ended = threading.Condition()
         self._worker = worker
+        self._lines = Lines(worker.security, "worker")
         self._expiries: dict[str, asyncio.TimerHandle] = {}
         # Passes wait for their peers' fetches, so the two must not share threads.
         self._passes = ThreadPoolExecutor(thread_name_prefix="streamopt-pass")
 
-    async def serve(self, request: Request) -> Reply:
+    async def on_line(self, comm: Comm) -> None:
+        await answer_line(comm, self.serve)
+
+    async def serve(self, request: Request | Fetch) -> Reply:
+        if isinstance(request, Fetch):
+            return await lend(self._worker, request.keys)
         own, *others = request.orders
         if others:
-            onward = replace(request, orders=others, is_root=False)
-            below = spread(partial(send_directly, self._worker.rpc), onward, BRANCHES)
-            replies, reply = await asyncio.gather(below, self._obey(request, own))
-            for other in replies:
-                reply.merge(other)
+            onward = request._replace(orders=others, is_root=False)
+            below = spread(self._lines.ask, onward, _BRANCHES)
+            reply = Reply.merge(*await asyncio.gather(below, self._obey(request, own)))
         else:
             reply = await self._obey(request, own)
         if request.is_root and request.summing and not (reply.faults or reply.error):
             return Reply(reply.visited, value=reply.total.value())
         return reply
-
-    async def on_pass(self, request: Request) -> dict[str, Any]:
-        return {"reply": to_serialize(await self.serve(request))}
-
-    async def on_fetch(self, keys: list[Hashable]) -> dict[str, Any]:
-        values = await asyncio.to_thread(lambda: [read_key(self._worker, key) for key in keys])
-        return {"values": [to_serialize(value) for value in values]}
 
     async def _obey(self, request: Request, order: Order) -> Reply:
         session = request.session
@@ -67,7 +62,7 @@ class Service:
             return Reply()
         if order.plan is not None:
             before = self.stores.get(session)
-            self.stores[session] = Store(self._worker, order.plan, order.edition, before)
+            self.stores[session] = Store(self._worker, self._lines, order, before)
         store = self.stores.get(session)
         if store is None or store.edition != order.edition:
             return Reply(faults=[f"worker {order.address} has no current plan"])
@@ -95,7 +90,7 @@ class Service:
 def install(worker: Worker) -> None:
     if "streamopt" not in worker.extensions:
         service = worker.extensions["streamopt"] = Service(worker)
-        worker.handlers.update(streamopt_pass=service.on_pass, streamopt_fetch=service.on_fetch)
+        worker.handlers[HANDLER] = service.on_line
 
 
 async def relay(request: Request, dask_worker: Worker) -> Reply:
