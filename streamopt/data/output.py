@@ -14,7 +14,7 @@ from streamopt.data.readers.formats import COMPRESSED, format_of
 from streamopt.errors import SettingsError
 
 OUTPUT_FORMATS = ("csv", "tsv", "jsonl", "parquet")
-_UNWRITTEN = (*COMPRESSED, ".zip", ".xz", ".json", ".xlsx")
+_UNWRITTEN = (*COMPRESSED, ".zip", ".json", ".xlsx")
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")

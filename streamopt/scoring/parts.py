@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from streamopt.batch.cluster import choose_client
-from streamopt.batch.shards.threads import THREADS, map_on_threads
 from streamopt.data import Block, Files, Floats, Table, as_files, as_table
+from streamopt.data.parallel import Work, map_parts
 from streamopt.errors import SettingsError
 from streamopt.model import Model
 from streamopt.model.lazy import is_lazy
 
 T = TypeVar("T")
 Task = Callable[[Model, Table, int], T]
-Work = Callable[[Table, int], T]
 
-_PART_ROWS, _PIECE_BYTES = 1 << 17, 1 << 26
+_PART_ROWS = 1 << 17
 _log = logging.getLogger("streamopt")
 
 
@@ -88,7 +86,7 @@ def _results(model: Model, rows: Rows, work: Work[T], client: Any) -> Iterator[T
         return graphs.run(work, chunks, client)
     table = as_table(rows.X, **rows.vectors, columns=model.schema.columns)
     starts = range(0, max(table.rows, 1), _PART_ROWS)
-    return _on_threads([partial(table.take, slice(at, at + _PART_ROWS)) for at in starts], work)
+    return map_parts(work, (partial(table.take, slice(at, at + _PART_ROWS)) for at in starts))
 
 
 def _from_files(model: Model, files: Files, rows: Rows, work: Work[T], client: Any) -> Iterator[T]:
@@ -102,15 +100,4 @@ def _from_files(model: Model, files: Files, rows: Rows, work: Work[T], client: A
         from streamopt.scoring import graphs
 
         return graphs.run(work, graphs.read(files.pieces(*reading)), client)
-    # A piece is read whole, so pipes and files that cannot be cut up are read in one run instead.
-    pieces = files.pieces(*reading) if all(map(os.path.isfile, files.expanded())) else []
-    if len(pieces) > 1 and all(piece.bounds and piece.size < _PIECE_BYTES for piece in pieces):
-        return _on_threads([piece.read for piece in pieces], work)
-    return (work(table, number) for number, table in enumerate(files.tables(*reading)))
-
-
-def _on_threads(readers: list[Callable[[], Table]], work: Work[T]) -> Iterator[T]:
-    numbers = range(len(readers))
-    for start in numbers[:: 4 * THREADS]:
-        group = numbers[start : start + 4 * THREADS]
-        yield from map_on_threads(lambda number: work(readers[number](), number), group)
+    return map_parts(work, files.parts(*reading))

@@ -1,8 +1,10 @@
+import bz2
 import csv
 import datetime as dt
 import gzip
 import io
 import json
+import lzma
 import os
 import pickle
 import threading
@@ -144,16 +146,26 @@ def test_same_coefficients_as_the_clean_file(write):
         assert coefficients(name, content) == pytest.approx(expected, rel=1e-4, abs=1e-6), name
 
 
-@pytest.mark.parametrize("codec", ["gzip", "zstd", "bz2"])
+@pytest.mark.parametrize("codec", ["gzip", "zstd", "bz2", "xz"])
 def test_compressed_files_must_be_whole(codec, write, clean):
-    packed = pa.BufferOutputStream()
-    with pa.CompressedOutputStream(packed, codec) as stream:
-        stream.write(CLEAN.encode())
-    data = packed.getvalue().to_pybytes()
+    pack = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}.get(codec)
+    data = pack(CLEAN.encode()) if pack else pa.compress(CLEAN.encode(), codec, asbytes=True)
     assert from_files(write(data, "packed"))[1:] == clean
     for lost in (1, 5, len(data) // 2):
-        with pytest.raises(InputError, match=r"cannot read .*cut.*: Truncated"):
+        with pytest.raises(InputError, match=r"cannot read .*cut.*: Compressed file ended"):
             from_files(write(data[:-lost], "cut"))
+
+
+def test_a_compressed_file_is_read_here_in_runs(write):
+    note = "n" * 100
+    content = "x,note,y\n" + "".join(f'{n}.5,"{note}\n{note}",1\n' for n in range(15_000))
+    path = write(gzip.compress(f"{content}oops,a,1\n".encode(), 1), "a.csv.gz")
+    tables = [part() for part in Files(path, True).parts(TARGET, piece_bytes=1 << 18)]
+    assert len(tables) > 5
+    assert np.concatenate([t.columns["x"] for t in tables]).tolist() == [
+        n + 0.5 for n in range(15_000)
+    ]
+    assert [reject.position for t in tables for reject in t.rejects] == [30_002]
 
 
 def test_gzip_members_are_all_read(write, clean):

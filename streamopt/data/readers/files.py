@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from streamopt.data.columns import Columns
+from streamopt.data.parallel import Part, map_parts
 from streamopt.data.readers import sources
+from streamopt.data.readers.cutting import Cutter
 from streamopt.data.readers.formats import Format
-from streamopt.data.readers.pieces import Job, Piece, is_parquet, split_file, whole_records
+from streamopt.data.readers.pieces import Job, Piece
 from streamopt.data.schema import Schema
 from streamopt.data.table import Table
 
@@ -40,16 +42,18 @@ class Files(Format):
         self, columns: Columns, schema: Schema | None = None, id_column: str | None = None
     ) -> Iterator[Table]:
         """Every row in order, in bounded memory. With a `schema`, only its columns are read."""
-        job = self._job(columns, schema, id_column)
-        parser = job.parser(threads=True)
-        for path in self.expanded():
-            if is_parquet(path, self):
-                for table, rejects, _ in parser.parse_parquet(path):
-                    yield job.screened(table, rejects)
-                continue
-            with sources.open_bytes(path, self.encoding) as stream:
-                for data in whole_records(parser, stream, path):
-                    yield job.screened(*parser.parse(data))
+        return map_parts(lambda table, _: table, self.parts(columns, schema, id_column))
+
+    def parts(
+        self,
+        columns: Columns,
+        schema: Schema | None = None,
+        id_column: str | None = None,
+        piece_bytes: int = PIECE_BYTES,
+    ) -> Iterator[Part]:
+        """What `tables` reads, for `map_parts`."""
+        cutter = Cutter(self._job(columns, schema, id_column), piece_bytes)
+        return (part for path in self.expanded() for part in cutter.for_threads(path))
 
     def pieces(
         self,
@@ -58,14 +62,9 @@ class Files(Format):
         id_column: str | None = None,
         piece_bytes: int = PIECE_BYTES,
     ) -> list[Piece]:
-        """Parts that can be read in any order and place. Only the files' heads are read here."""
-        job = self._job(columns, schema, id_column)
-        parser = job.parser(threads=False)
-        return [
-            piece
-            for path in self.expanded()
-            for piece in split_file(job, parser, path, piece_bytes)
-        ]
+        """Parts that workers can read, in any order."""
+        cutter = Cutter(self._job(columns, schema, id_column), piece_bytes)
+        return [piece for path in self.expanded() for piece in cutter.for_workers(path)]
 
     def _job(self, columns: Columns, schema: Schema | None, id_column: str | None) -> Job:
         # Every piece carries the job, so leave out the paths and the model's levels.

@@ -26,7 +26,7 @@ _SUFFIXES |= {
     ".pq": "parquet",
     ".svm": "libsvm",
 }
-COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2")
+COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 _DELIMITED_ONLY = ("separator", "header", "names", "quotes")
 _LIBSVM_START = re.compile(rb"[-+0-9.eE]*(?:[ \t]+qid:\d+)?[ \t]+\d+:[-+0-9.eE]+(?:\s|$)")
 
@@ -61,8 +61,7 @@ class Format:
         if self.skip_lines < 0:
             raise SettingsError(f"skip_lines must not be negative, but is {self.skip_lines}")
         try:
-            "".encode(self.encoding)
-            codecs.lookup(self.encoding)
+            "a".encode(self.encoding)
         except LookupError:
             raise SettingsError(f"unknown text encoding {self.encoding!r}") from None
 

@@ -68,8 +68,6 @@ def open_source(
 ) -> Opening | None:
     """Choose and prime a reader, or give None if `head` says too little."""
     source = typist.source
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:2]:
-        raise InputError(f"{source}, line 1: {_NOT_UTF8}")
     line_end = "\r" if b"\n" not in head and b"\r" in head[:-1] else "\n"
     head = head.replace(line_end.encode(), b"\n").removeprefix(codecs.BOM_UTF8)
     head = head[skip_lines(head, format.skip_lines) :]

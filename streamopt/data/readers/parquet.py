@@ -34,7 +34,7 @@ def open_parquet(stream: Any) -> Any:
     return parquet.ParquetFile(stream, pre_buffer=False)
 
 
-def batches(file: Any, start: int, stop: int | None = None) -> Iterator[Any]:
+def batches(file: Any, start: int, stop: int | None = None, threads: bool = False) -> Iterator[Any]:
     """The rows from `start` on in bounded batches, or all up to a row group's `stop` at once."""
     starts = group_starts(file)
     groups = [
@@ -51,7 +51,7 @@ def batches(file: Any, start: int, stop: int | None = None) -> Iterator[Any]:
             start - starts[groups[0]],
             max(100, _BATCH_CELLS // max(1, file.metadata.num_columns)),
         )
-        for batch in file.iter_batches(rows, groups, use_threads=False):
+        for batch in file.iter_batches(rows, groups, use_threads=threads):
             if skipped < batch.num_rows:
                 yield batch.slice(skipped)
             skipped = max(0, skipped - batch.num_rows)

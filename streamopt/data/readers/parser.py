@@ -49,6 +49,11 @@ class Parser:
         self.line = 0
         self._within_long_line = False
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether some rows have shown what the columns hold."""
+        return bool(self._typist.readings)
+
     def start(self, source: str, head: Buffer = b"", final: bool = False) -> None:
         """Begin a file or pipe. Its header and its new columns are settled from `head`."""
         self._typist.begin(sources.display_name(source))
@@ -73,6 +78,12 @@ class Parser:
             is_end[first : (stop or 0) - 1] = False
         ends = np.flatnonzero(is_end)
         return int(ends[max_records - 1]) + 1 if len(ends) >= max_records else end
+
+    def skip(self, data: bytes) -> int:
+        """Pass over what `frame` passed, for another parser to read. Returns its lines."""
+        lines = _count_lines(data, self.opening.line_end if self.opening else "\n")
+        self.line += lines
+        return lines
 
     def parse(self, buffer: Buffer) -> Parsed:
         """Parse what `frame` passed. Positions are line numbers."""
@@ -134,7 +145,8 @@ class Parser:
         if self._typist.source != name:
             self.start(name)
         with sources.reporting(name), sources.open_raw(path) as stream:
-            for batch in parquet.batches(parquet.open_parquet(stream), first_row, stop_row):
+            file = parquet.open_parquet(stream)
+            for batch in parquet.batches(file, first_row, stop_row, self._threads):
                 table, faults = parquet.read_batch(self._typist, batch, path)
                 rows = {row: batch.slice(row, 1).to_pylist()[0] for row in faults}
                 raw = {row: json.dumps(cells, default=str).encode() for row, cells in rows.items()}
@@ -207,10 +219,10 @@ def _quickly(opening: Opening, data: bytes, rows: int) -> Table | None:
     return opening.reader.read_lines(data, rows)
 
 
-def _count_lines(data: bytes) -> int:
+def _count_lines(data: bytes, end: str = "\n") -> int:
     view = np.frombuffer(data, np.uint8)
     parts = range(0, len(view), 1 << 18)  # Small enough to stay in the cache.
-    return sum(int(np.count_nonzero(view[at : at + (1 << 18)] == ord("\n"))) for at in parts)
+    return sum(int(np.count_nonzero(view[at : at + (1 << 18)] == ord(end))) for at in parts)
 
 
 def _recoded(record: bytes, encoding: str) -> bytes:

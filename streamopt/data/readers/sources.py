@@ -9,11 +9,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
+
+from xopen import xopen
 
 from streamopt.errors import InputError, StreamoptError
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
 _CHUNK = 1 << 20
 
 
@@ -33,7 +35,7 @@ def display_name(path: str) -> str:
 
 
 @contextmanager
-def reporting(path: str) -> Iterator[None]:
+def reporting(path: str, *others: type[Exception]) -> Iterator[None]:
     """Report a failure to read `path` as bad input."""
     try:
         yield
@@ -43,7 +45,7 @@ def reporting(path: str) -> Iterator[None]:
         raise InputError(f"{display_name(path)}: no such file") from None
     except UnicodeError as error:
         raise InputError(f"{display_name(path)}: {error}; check --encoding") from None
-    except (OSError, ValueError, ImportError, NotImplementedError) as error:
+    except (OSError, ValueError, ImportError, NotImplementedError, *others) as error:
         cause = str(getattr(error, "strerror", None) or error).replace(path, display_name(path))
         raise InputError(f"cannot read {display_name(path)}: {' '.join(cause.split())}") from None
 
@@ -118,57 +120,56 @@ def open_raw(path: str) -> Any:
         return system.open(inner, "rb")
 
 
-def compression_of(start: bytes) -> str | None:
-    return next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
-
-
 def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+def is_plain(path: str, encoding: str = "utf-8") -> bool:
+    """Whether a file holds UTF-8 as it stands, so that any range of its bytes can be read."""
+    with reporting(path), open_raw(path) as raw:
+        stream = _buffered(raw, path)
+        return is_utf8(encoding) and xopen(stream, "rb", threads=0) is stream
 
 
 def open_bytes(source: Any, encoding: str = "utf-8", name: str | None = None) -> io.BufferedReader:
     """A path or a binary stream, decompressed and in UTF-8. `read1` returns what has arrived."""
     is_path = isinstance(source, str | os.PathLike)
     name = name or (os.fspath(source) if is_path else "the input")
-    stream = open_raw(os.fspath(source)) if is_path else source
-    stream = stream if hasattr(stream, "peek") else io.BufferedReader(_Reader(stream, name))
+    raw = _buffered(open_raw(os.fspath(source)) if is_path else source, name)
     with reporting(name):
-        compression = compression_of(stream.peek(8))
-    if compression is None and is_utf8(encoding):
-        return stream
-    if compression:
-        import pyarrow as pa
+        stream: Any = xopen(raw, "rb", threads=0)
+    if stream is raw and is_utf8(encoding):
+        return raw
+    chunks = iter(partial(stream.read1, _CHUNK), b"")
+    if not is_utf8(encoding):
+        chunks = map(str.encode, codecs.iterdecode(chunks, encoding))
+    return io.BufferedReader(_Chunks(chunks, raw, name))
 
-        stream = pa.CompressedInputStream(stream, compression)
-    return io.BufferedReader(_Reader(stream, name, encoding), _CHUNK)
+
+def _buffered(stream: Any, name: str) -> io.BufferedReader:
+    if hasattr(stream, "peek"):
+        return stream  # type: ignore[no-any-return]
+    read = stream.read1 if isinstance(stream, io.BufferedIOBase) else stream.read
+    return io.BufferedReader(_Chunks(iter(partial(read, _CHUNK), b""), stream, name))
 
 
-class _Reader(io.RawIOBase):
-    """Another stream's bytes in UTF-8, with its failures reported as bad input."""
+class _Chunks(io.RawIOBase):
+    """Chunks of bytes that come from `origin`, as a stream whose failures are bad input."""
 
-    def __init__(self, stream: Any, name: str, encoding: str = "utf-8") -> None:
-        self._stream, self._name = stream, name
-        self._read = stream.read1 if isinstance(stream, io.BufferedIOBase) else stream.read
-        self._decoder = None if is_utf8(encoding) else codecs.getincrementaldecoder(encoding)()
+    def __init__(self, chunks: Iterator[bytes], origin: Any, name: str) -> None:
+        self._chunks, self._origin, self._name = chunks, origin, name
         self._ready = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while not self._ready:
-            with reporting(self._name):
-                data = self._read(_CHUNK)
-                text = (
-                    self._decoder.decode(data, final=not data).encode() if self._decoder else data
-                )
-            self._ready = memoryview(text)
-            if not data:
-                break
-        count = min(len(buffer), len(self._ready))
-        buffer[:count], self._ready = self._ready[:count], self._ready[count:]
+        with reporting(self._name, Exception):  # Each codec has an error class of its own.
+            ready = self._ready or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(ready))
+        buffer[:count], self._ready = ready[:count], ready[count:]
         return count
 
     def close(self) -> None:
-        self._stream.close()
+        self._origin.close()
         super().close()

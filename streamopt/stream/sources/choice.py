@@ -7,11 +7,10 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from streamopt.data import Files, as_files
-from streamopt.data.readers.sources import compression_of, display_name, is_url, is_utf8
+from streamopt.data.readers.sources import display_name, is_plain, is_url
 from streamopt.errors import SettingsError
 from streamopt.stream.sources.base import Reading, Source
 from streamopt.stream.sources.files import FileSource
@@ -44,19 +43,16 @@ def choose_source(
 def _pipe(given: Any, reading: Reading) -> Source | None:
     if isinstance(given, str | os.PathLike):
         if given == "-":
-            return PipeSource("standard input", reading, _standard_input)
+            # Python aborts if it exits while another thread is blocked in the buffered one.
+            file = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+            return PipeSource("standard input", reading, file)
         if os.path.exists(given) and not (os.path.isfile(given) or os.path.isdir(given)):
-            return PipeSource(os.fspath(given), reading, partial(io.FileIO, given))
+            return PipeSource(os.fspath(given), reading, os.fspath(given))
     if isinstance(given, io.TextIOBase):
         raise SettingsError("open the file in binary mode, or give its path")
     if isinstance(given, io.BufferedIOBase | io.RawIOBase):
-        return PipeSource("the stream", reading, lambda: given)  # type: ignore[arg-type,return-value]
+        return PipeSource("the stream", reading, given)  # type: ignore[arg-type]
     return None
-
-
-def _standard_input() -> IO[bytes]:
-    # Python aborts if it exits while another thread is blocked in the buffered one.
-    return getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
 
 
 def _files(files: Files, reading: Reading, follow: bool, skip_lost: bool) -> Source:
@@ -74,7 +70,7 @@ def _files(files: Files, reading: Reading, follow: bool, skip_lost: bool) -> Sou
     if follow and not is_exact:
         raise SettingsError("--follow needs each file named, not a folder or a pattern")
     for path in paths if follow else ():
-        if source.is_parquet(path) or not (is_utf8(reading.format.encoding) and _is_plain(path)):
+        if source.is_parquet(path) or is_url(path) or not is_plain(path, reading.format.encoding):
             raise SettingsError(
                 f"cannot follow {paths[path]}: it is not a local file of UTF-8 text"
             )
@@ -83,13 +79,6 @@ def _files(files: Files, reading: Reading, follow: bool, skip_lost: bool) -> Sou
 
 def _in_full(path: str) -> str:
     return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
-
-
-def _is_plain(path: str) -> bool:
-    if is_url(path):
-        return False
-    with open(path, "rb") as file:
-        return compression_of(file.read(8)) is None
 
 
 def _items(given: Any, reading: Reading) -> Source:
