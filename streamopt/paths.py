@@ -23,7 +23,8 @@ def check_writable(path: Path) -> None:
 
 def is_among(path: Path, others: Iterable[str | Path | None]) -> bool:
     """Whether writing `path` would destroy one of `others`, under whatever name."""
-    return not is_device(path) and any(_is_same(path, Path(other)) for other in others if other)
+    local = (Path(str(other).removeprefix("file://")) for other in others if other)
+    return not is_device(path) and any(_is_same(path, other) for other in local)
 
 
 def is_device(path: Path) -> bool:

@@ -1,9 +1,10 @@
 """`streamopt compare`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import streamopt as so
 from streamopt.cli import display
 from streamopt.cli.options import (
     ClusterOptions,
@@ -64,13 +65,10 @@ def compare(
     json: Json = False,
 ) -> None:
     """Race batch against online training, and say which wins."""
-    from streamopt.compare import compare as run_study
     from streamopt.model.container import replacing
 
     if not data and (columns, reading) != (ColumnOptions(), FileOptions()):
         raise SettingsError("options for columns and formats need DATA to go with them")
-    if not data and cluster == ClusterOptions():
-        cluster = replace(cluster, workers=2)
     files = reading.files(data) if data else None
     inputs = files.expanded() if files else []
     for path, other in ((output, numbers), (numbers, output)):
@@ -80,7 +78,7 @@ def compare(
     settings["loss"] = loss.chosen_loss()
     settings["columns"] = columns.columns(target) if data else None
     with display.live("starting") as show, cluster.connect() as client:
-        result = run_study(files, target, **settings, callback=show, client=client or False)
+        result = so.compare(files, target, **settings, callback=show, client=client)
     display.print_json(result.to_dict()) if json else _print(result)
     if numbers is not None:
         with replacing(numbers) as file:

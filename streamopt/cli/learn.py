@@ -139,8 +139,8 @@ def learn(
     json: Json = False,
 ) -> None:
     """Train a model online, on each row as it goes by."""
-    for path in filter(None, (output, run.rejects, run.predictions)):
-        check_unused(path, [kafka.kafka_properties, *([] if path is output else [init])])
+    for path in filter(None, (run.rejects, run.predictions)):
+        check_unused(path, [init])
     if json and run.takes_stdout:
         raise SettingsError("--json needs standard output to itself; name a file for the records")
     learner = so.Learner(

@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import math
+import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from numbers import Integral, Real
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from streamopt.batch.cluster import choose_client, wait_for_workers
+from streamopt.batch.cluster import choose_client, connect, wait_for_workers
 from streamopt.compare import convergence, drift, scale, subjects
 from streamopt.compare.advice import advise
-from streamopt.compare.contenders import BATCH_POLICIES, Contender, Regime, Task, choose
+from streamopt.compare.contenders import (
+    BATCH_POLICIES,
+    BatchContender,
+    Contender,
+    Regime,
+    Task,
+    choose,
+)
 from streamopt.compare.judging import has_contrast, mean_loss
 from streamopt.compare.sources import placed
 from streamopt.compare.study import Findings, Study
-from streamopt.compare.subjects import Subject
+from streamopt.compare.subjects import PARTS, Subject
 from streamopt.data import Columns
 from streamopt.errors import ConvergenceWarning, SettingsError
 from streamopt.model import Loss, get_loss
 
-PARTS = ("convergence", "scale", "drift")
+_OWN_WORKERS = 2
 
 
 def compare(
@@ -51,30 +60,50 @@ def compare(
     X, `y` and the objective are as in `fit`, with the rows in time order. `rows` limits the rows
     used, or says how many the built-in study generates. `budget` is the seconds that a contender
     has for one run. `target_loss` replaces the held-out loss that counts as close. `callback` is
-    told what is being measured.
+    told what is being measured. With no X and no client, it starts two local workers, unless
+    `client` is False.
     """
     parts = (parts,) if isinstance(parts, str) else tuple(parts)
     _check(parts, rows, seed, l2=l2, l1=l1, budget=budget, target_loss=target_loss)
-    chosen, client = choose(contenders), choose_client(client)
-    loss = None if loss is None else get_loss(loss)
+    chosen, loss = choose(contenders), None if loss is None else get_loss(loss)
+    if set(parts) == {"drift"}:
+        _check_drift_alone([] if contenders is None else chosen, target_loss)
     if loss is not None and loss.name == "zero-one":
         raise SettingsError("the zero-one loss cannot be learned online, so it cannot be compared")
-    if client is not None:
-        wait_for_workers(client)
-    if X is not None:
-        data = {"X": X, "y": y, "weights": weights, "offset": offset, "columns": columns}
-        found: Iterable[Subject] = [subjects.from_data(data, loss, l1, l2, rows, seed, client)]
-    elif any(given is not None for given in (y, loss, weights, offset, columns, target_loss)):
+    data = {"X": X, "y": y, "weights": weights, "offset": offset, "columns": columns}
+    if X is None and any(given is not None for given in (*data.values(), loss, target_loss)):
         raise SettingsError("a target, a loss or a choice of columns needs data to go with it")
-    else:
-        found = subjects.built_in(l1, l2, rows, seed, client)
     if budget is None:
         budget = 10.0 if X is not None else max(1.0, (rows or 0) / 1e6)
     runner = _Runner(chosen, parts, target_loss, float(budget), callback or (lambda _: None))
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", ConvergenceWarning)  # The tables say how each run ended.
-        findings = [runner.run(subject) for subject in found if set(subject.parts) & set(parts)]
-    return Study(findings, runner.regimes, runner.budget)
+    with _cluster(client, may_start=X is None and set(parts) != {"drift"}) as client:
+        if X is None:
+            return runner.study(subjects.built_in(l1, l2, rows, seed, client))
+        return runner.study([subjects.from_data(data, loss, l1, l2, rows, seed, client)])
+
+
+@contextmanager
+def _cluster(given: Any, may_start: bool) -> Iterator[Any]:
+    client = choose_client(given)
+    with ExitStack() as stack:
+        if client is None and given is None and may_start:
+            # Workers would run the caller's script again, and they need nothing from it.
+            script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+            try:
+                client = stack.enter_context(connect(_OWN_WORKERS))
+            finally:
+                sys.modules["__main__"] = script
+        if client is not None:
+            wait_for_workers(client)
+        yield client
+
+
+def _check_drift_alone(contenders: list[Contender], target_loss: float | None) -> None:
+    if target_loss is not None:
+        raise SettingsError("the drift part has no use for a target loss")
+    for each in contenders:
+        if isinstance(each, BatchContender) and each.solver != "auto":
+            raise SettingsError(f"the drift part refits with the default solver, not {each.name}")
 
 
 def _check(parts: tuple[str, ...], rows: Any, seed: Any, **amounts: Any) -> None:
@@ -102,7 +131,13 @@ class _Runner:
         own: dict[str, Regime] = {each.name: each.regime for each in self.contenders}
         return own | dict.fromkeys(refits, "batch")
 
-    def run(self, subject: Subject) -> Findings:
+    def study(self, found: Iterable[Subject]) -> Study:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore", ConvergenceWarning)  # The tables say how runs ended.
+            findings = [self._run(each) for each in found if set(each.parts) & set(self.parts)]
+        return Study(findings, self.regimes, self.budget)
+
+    def _run(self, subject: Subject) -> Findings:
         wanted = set(self.parts) & set(subject.parts)
         results = (
             self._convergence(subject) if "convergence" in wanted else None,

@@ -15,9 +15,11 @@ from streamopt.compare import generated
 from streamopt.compare.judging import Objective, has_contrast
 from streamopt.compare.sources import InMemory, Source, first_rows
 from streamopt.data import Block, as_files, describe
+from streamopt.data.readers.sources import display_name
 from streamopt.errors import InputError
 from streamopt.model import Loss, get_loss
 
+PARTS = ("convergence", "scale", "drift")
 FEWEST_ROWS = 100
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 50_000
 _GENERATED_ROWS, _CURVE_ROWS = 1_000_000, 250_000
@@ -36,7 +38,7 @@ class Subject:
     in_order: Block
     convergence_rows: int
     client: Any
-    parts: tuple[str, ...] = ("convergence", "scale", "drift")
+    parts: tuple[str, ...] = PARTS
 
 
 def from_data(
@@ -132,4 +134,4 @@ def _name(X: Any) -> str:
     if (files := as_files(X)) is None:
         return "Your data"
     first, *others = files.expanded()
-    return PurePath(first).name + f" and {len(others):,} more" * bool(others)
+    return PurePath(display_name(first)).name + f" and {len(others):,} more" * bool(others)

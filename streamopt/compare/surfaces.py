@@ -49,7 +49,9 @@ def plot_paths(
         ax.plot(*path[0], "o", color=lines[-1].get_color(), fillstyle="none", markersize=9)
         ending = "" if result.converged else f", {result.reason}"
         labels.append(f"{label} ({result.iterations:,} steps{ending})".replace("$", r"\$"))
-    ax.set(xlim=limits[0], ylim=limits[1], xlabel=names[0], ylabel=names[1])
+    ax.set(xlim=limits[0], ylim=limits[1])
+    ax.set_xlabel(names[0], parse_math=False)
+    ax.set_ylabel(names[1], parse_math=False)
     ax.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize=9)
     return ax
 

@@ -27,7 +27,6 @@ from streamopt.stream.lessons import Tally, reject_line
 from streamopt.stream.plan import CHECKPOINT_ROWS, CHECKPOINT_SECONDS, MERGE_SECONDS, Plan
 from streamopt.stream.sources.base import Demand, Reading, Source
 from streamopt.stream.sources.choice import choose_source
-from streamopt.stream.sources.files import FileSource
 from streamopt.stream.status import Reporter, Status
 
 if TYPE_CHECKING:
@@ -155,10 +154,9 @@ def _reading(
 def _check_source(source: Source, plan: Plan, client: Client | None) -> None:
     if client is not None and not source.is_divisible:
         raise SettingsError(f"workers cannot share {source.name}; they read files or a topic")
-    read = source.paths if isinstance(source, FileSource) else ()
     saved = list(plan.checkpoint.glob("*.checkpoint")) if plan.checkpoint else []
     for path in [*plan.files, *saved]:
-        if is_among(path, read):
+        if is_among(path, source.inputs):
             raise SettingsError(f"cannot write {path}: it is also read as a source")
 
 

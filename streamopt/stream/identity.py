@@ -25,7 +25,8 @@ def identity_of(source: Source, learner: Learner) -> State:
     identity = {"source": source.name, **reading.columns.to_state(), **reading.format.to_state()}
     # Without --id, that column is a feature like any other.
     apart = None if reading.id_column in reading.columns.unused else reading.id_column
-    identity |= settings | {"id column": apart, _START: start}
+    # The starting model goes first, since it settles much of the rest.
+    identity = {_START: start} | identity | settings | {"id column": apart}
     as_stored: State = json.loads(json.dumps(identity))
     return as_stored
 
@@ -37,6 +38,8 @@ def difference(saved: State, now: State, learner: Learner, output: Path | None) 
             continue
         if name != _START:
             return f"its {name} is {_shown(saved.get(name))}, not {_shown(value)}"
+        if value is None:
+            return "it began from a model, so give --init again"
         if not _is_published(learner, output):
             return "it began from another model than --init names now"
     return None
@@ -44,7 +47,8 @@ def difference(saved: State, now: State, learner: Learner, output: Path | None) 
 
 def _shown(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name}={part}" for name, part in value.items())
+        details = ", ".join(f"{key}={part}" for key, part in value.items() if key != "name")
+        return f"{value.get('name', '')} ({details})".removesuffix(" ()").strip()
     return "unset" if value is None else repr(value)
 
 

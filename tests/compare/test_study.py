@@ -2,9 +2,12 @@ import base64
 import importlib
 import json
 import re
+import subprocess
+import sys
 import time
 from html.parser import HTMLParser
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +19,7 @@ from streamopt.cli.app import app
 from streamopt.compare import generated, plots
 from streamopt.compare.clock import Clock, tracing_memory
 from streamopt.compare.judging import Objective
+from streamopt.compare.subjects import _name
 from streamopt.online import Sgd
 from streamopt.optimize import GradientDescent
 
@@ -228,6 +232,8 @@ def test_plots_are_labelled_and_keep_each_contenders_colour(study, tmp_path):
         ({"l2": "auto"}, "l2 must be a number"),
         ({"rows": 5}, "at least 100"),
         ({"loss": "zero-one"}, "cannot be learned online"),
+        ({"parts": "drift", "target_loss": 0.3}, "no use for a target loss"),
+        ({"parts": "drift", "contenders": ["bfgs", "sgd"]}, "default solver, not BFGS"),
     ],
 )
 def test_bad_requests_are_refused_before_the_data_is_read(options, cause):
@@ -239,6 +245,21 @@ def test_the_name_is_callable_even_when_it_is_the_package():
     package = importlib.import_module("streamopt.compare")
     with pytest.raises(so.InputError, match="at least 100 rows"):
         package(*rows(50), client=False)
+
+
+def test_a_script_with_no_main_guard_gets_a_cluster_for_the_built_in_study(tmp_path):
+    (tmp_path / "study.py").write_text(
+        "import streamopt as so\n"
+        "study = so.compare(rows=200, contenders='batch', parts='convergence', budget=0)\n"
+        "print(study.findings[0].description)\n"
+    )
+    done = subprocess.run([sys.executable, tmp_path / "study.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("run on 2 Dask workers")) == (0, 1), done.stderr
+
+
+def test_the_report_leaves_out_a_urls_query():
+    with fsspec.open(url := "memory://rows.csv?signature=abc", "wb", expand=False):
+        assert _name(url) == "rows.csv"
 
 
 def test_the_command_runs_the_built_in_study(cluster, tmp_path):

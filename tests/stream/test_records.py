@@ -229,6 +229,16 @@ def test_options_that_cannot_be_met_are_refused(tmp_path, options, message):
     assert (tmp_path / "rows.csv").read_bytes() == as_csv(ROWS)
 
 
+@pytest.mark.parametrize("role", ["output", "rejects", "predictions"])
+def test_a_file_that_is_read_as_a_stream_or_a_url_is_not_overwritten(tmp_path, role):
+    path = write_csv(tmp_path / "rows.csv", ROWS)
+    with path.open("rb") as stream, pytest.raises(so.SettingsError, match="also read"):
+        consume(stream, **{role: path})
+    with pytest.raises(so.SettingsError, match="also read"):
+        consume(path.as_uri(), **{role: path})
+    assert path.read_bytes() == as_csv(ROWS)
+
+
 def test_an_item_that_comes_after_the_stop_is_kept(tmp_path):
     stop, release, kept = threading.Event(), threading.Event(), tmp_path / "late.jsonl"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from threading import Event
@@ -128,6 +128,11 @@ class Source(ABC):
     @property
     def is_endless(self) -> bool:
         return False
+
+    @property
+    def inputs(self) -> Collection[str]:
+        """The files that it reads, which no output may replace."""
+        return ()
 
     def begin(self, saved: Cursor | None, stop: Event) -> Cursor | None:
         """Where to read from, or None if told to stop before that is known."""

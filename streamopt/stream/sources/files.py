@@ -34,6 +34,10 @@ class FileSource(Source):
     is_labelled: bool
     skip_lost: bool
 
+    @property
+    def inputs(self) -> list[str]:
+        return list(self.paths)
+
     @cached_property
     def _parts(self) -> dict[str, str]:
         """Each file's key in cursors. It leaves out a URL's query, which may hold a secret."""

@@ -52,6 +52,10 @@ class KafkaSource(Source):
     def is_endless(self) -> bool:
         return not self.drain
 
+    @property
+    def inputs(self) -> list[str]:
+        return [str(self.kafka.properties)] if self.kafka.properties else []
+
     def begin(self, saved: Cursor | None, stop: Event) -> Cursor | None:
         topic, has_waited = Topic(self.kafka), False
         deadline = time.monotonic() + (_PATIENCE_TO_DRAIN if self.drain else _PATIENCE_SECONDS)

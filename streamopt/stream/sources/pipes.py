@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import json
 import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any
 
@@ -93,11 +95,18 @@ class _Pump:
 
 @dataclass
 class PipeSource(Source):
-    """Standard input, a named pipe or an open binary file."""
+    """Standard input or another open binary file, or the path of a named pipe."""
 
-    open: Callable[[], IO[bytes]]
+    file: IO[bytes] | str
 
     is_replayable = is_divisible = False
+
+    @property
+    def inputs(self) -> list[str]:
+        """The shell may have pointed it at a file."""
+        with suppress(OSError):
+            return [] if isinstance(self.file, str) else [f"/dev/fd/{self.file.fileno()}"]
+        return []
 
     def read(self, cursor: Cursor, demand: Demand) -> Deliveries:
         parser = self.reading.parser(cursor.parser, demand.threads)
@@ -115,7 +124,9 @@ class PipeSource(Source):
             raise pump.error
 
     def _pieces(self) -> Iterator[bytes]:
-        stream = open_bytes(self.open(), self.reading.format.encoding, self.name)
+        # Opening a named pipe waits for its writer, so it is done on the pump's thread.
+        file = io.FileIO(self.file) if isinstance(self.file, str) else self.file
+        stream = open_bytes(file, self.reading.format.encoding, self.name)
         while piece := stream.read1(1 << 20):
             yield piece
 
