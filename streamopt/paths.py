@@ -1,13 +1,21 @@
 """Checks on a file that is to be written, made before any work so that none is wasted."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from streamopt.errors import SettingsError
 
 
+def check_local(path: Path) -> None:
+    """As a Path, s3://bucket/state would quietly be a folder called "s3:"."""
+    if re.match(r"\w\w+:/", str(path)):
+        raise SettingsError(f"cannot write to {path.parts[0]}//…: this needs a local path")
+
+
 def check_writable(path: Path) -> None:
+    check_local(path)
     target = path.resolve()
     if path == Path("-"):
         raise SettingsError("cannot write '-': this output needs the name of a file")

@@ -135,7 +135,8 @@ Contender = BatchContender | StreamContender
 
 def choose(given: Iterable[Any] | Mapping[str, Any] | None) -> list[Contender]:
     """Names, solver or optimizer settings and river estimators, as a list or by label."""
-    given = DEFAULTS if given is None else [given] if isinstance(given, str) else given
+    given = DEFAULTS if given is None else given
+    given = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
     labelled = given.items() if isinstance(given, Mapping) else [(None, each) for each in given]
     chosen = [_contender(label, each) for label, each in labelled]
     names = [contender.name for contender in chosen]

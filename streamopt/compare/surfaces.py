@@ -31,9 +31,9 @@ def plot_paths(
 
     `limits` holds the range of each parameter. Left out, it covers the runs that did not diverge.
     """
+    if not (isinstance(results, Mapping) and results):
+        raise SettingsError("give the results to draw as a dict, each under its label")
     paths = {label: _path(label, result) for label, result in results.items()}
-    if not paths:
-        raise SettingsError("give at least one result to draw")
     if ax is None:
         from matplotlib import pyplot
 

@@ -80,7 +80,10 @@ def consume(
     is left as it is. With a `checkpoint` folder, the same call goes on where the last one ended,
     however it ended. `callback` is given a Status after each batch, and while the source is quiet.
     """
-    client = client or None
+    if client is not None:
+        from streamopt.batch.cluster import choose_client
+
+        client = choose_client(client)
     if merge_seconds is not None and client is None:
         raise SettingsError("--merge-seconds needs --workers or --scheduler")
     if not isinstance(learner, Learner | None):
@@ -141,6 +144,8 @@ def _path(path: FilePath | None) -> Path | None:
 def _reading(
     source: Any, format: Format | str | None, learner: Learner, target: str | None, id: str | None
 ) -> Reading:
+    if not isinstance(target, str | None):
+        raise SettingsError("the target must be the name of a column")
     if isinstance(source, Files):
         if format is not None:
             raise SettingsError("a Files source has its own format")

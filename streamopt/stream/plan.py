@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 
 from streamopt.data.output import output_format
 from streamopt.errors import SettingsError
-from streamopt.paths import check_writable, is_among, is_device
+from streamopt.paths import check_local, check_writable, is_among, is_device
 from streamopt.stream.journals import STANDARD_STREAMS
 from streamopt.stream.lessons import Layout
 
@@ -28,8 +29,8 @@ class Plan:
 
     def __post_init__(self) -> None:
         for name in ("checkpoint_rows", "checkpoint_seconds", "merge_seconds"):
-            if not 0 < (value := getattr(self, name)) < math.inf:
-                raise SettingsError(f"--{name.replace('_', '-')} must be above 0, not {value}")
+            if not (isinstance(value := getattr(self, name), Real) and 0 < float(value) < math.inf):
+                raise SettingsError(f"--{name.replace('_', '-')} must be above 0, not {value!r}")
         object.__setattr__(self, "checkpoint_rows", math.ceil(self.checkpoint_rows))  # 1e6 will do.
         if self.id_column is not None and self.predictions is None:
             raise SettingsError("--id needs --predictions")
@@ -39,8 +40,10 @@ class Plan:
 
     def _check_paths(self) -> None:
         folder, files = self.checkpoint, self.files
-        if folder and (is_among(folder, files) or (folder.exists() and not folder.is_dir())):
-            raise SettingsError(f"the checkpoint needs a folder, but {folder} is a file")
+        if folder is not None:
+            check_local(folder)
+            if is_among(folder, files) or (folder.exists() and not folder.is_dir()):
+                raise SettingsError(f"the checkpoint needs a folder, but {folder} is a file")
         for number, path in enumerate(files):
             if is_among(path, files[:number]):
                 raise SettingsError("the model, the rejects and the predictions each need a file")

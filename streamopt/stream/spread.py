@@ -37,6 +37,7 @@ class Spread:
         # For each share that has not ended, the name of its open feed.
         self._feeds: dict[int, str | None] = {}
         self._readers = 0
+        self._has_rehearsed = False
 
     def rounds(self) -> Generator[list[Tally], None, None]:
         """Yield each round's tallies once the ledger's learner holds what they describe."""
@@ -104,6 +105,10 @@ class Spread:
                 allow_other_workers=True,
             )
         try:
+            if len(futures) > 1 and not self._has_rehearsed:
+                # The first merge loads kernels, which is better done while the workers are busy.
+                self._has_rehearsed = True
+                pickle.loads(learner).merge(pickle.loads(learner))
             return self._gather(futures, seconds)
         finally:
             for future in futures.values():

@@ -226,7 +226,7 @@ def test_plots_are_labelled_and_keep_each_contenders_colour(study, tmp_path):
     [
         ({"contenders": ["quick"]}, "unknown contender"),
         ({"contenders": ["gd", "gd"]}, "two contenders"),
-        ({"contenders": [3]}, "not a int"),
+        ({"contenders": 3}, "not a int"),
         ({"contenders": []}, "at least one"),
         ({"parts": ["speed"]}, "the parts are"),
         ({"l2": "auto"}, "l2 must be a number"),

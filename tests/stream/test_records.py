@@ -72,6 +72,11 @@ def test_every_source_gives_the_model_of_its_rows(tmp_path, kind, batch):
     assert_same_model(outcome.model, taught(ROWS))
 
 
+def test_parquet_is_known_without_a_suffix(tmp_path):
+    path = source_of("parquet", tmp_path).rename("000000_0")
+    assert_same_model(consume(path).model, taught(ROWS))
+
+
 def test_files_are_read_in_order_whatever_their_columns_order(tmp_path):
     write_csv(tmp_path / "part-2.csv", ROWS[:200])
     swapped = [dict(reversed(row.items())) for row in ROWS[200:]]
@@ -218,6 +223,9 @@ def test_divergence_keeps_the_last_finite_model():
         ({"rejects": "m", "output": "m"}, "each need a file"),
         ({"output": "nowhere/m"}, "no folder"),
         ({"checkpoint_rows": 0}, "above 0"),
+        ({"checkpoint_rows": "10"}, "above 0"),
+        ({"checkpoint": "s3://bucket/state"}, "needs a local path"),
+        ({"client": 2}, "must be a Dask Client"),
         ({"merge_seconds": 1}, "needs --workers"),
         ({"metrics": "everywhere"}, "HOST:PORT"),
     ],
@@ -237,6 +245,12 @@ def test_a_file_that_is_read_as_a_stream_or_a_url_is_not_overwritten(tmp_path, r
     with pytest.raises(so.SettingsError, match="also read"):
         consume(path.as_uri(), **{role: path})
     assert path.read_bytes() == as_csv(ROWS)
+
+
+def test_paths_are_not_taken_for_records(tmp_path):
+    write_csv(tmp_path / "rows.csv", ROWS)
+    with pytest.raises(so.SettingsError, match="give paths as a list"):
+        consume(tmp_path.glob("*.csv"))
 
 
 def test_an_item_that_comes_after_the_stop_is_kept(tmp_path):

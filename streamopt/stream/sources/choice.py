@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamopt.data import Files, as_files
+from streamopt.data.readers.cutting import is_parquet
 from streamopt.data.readers.sources import display_name, is_plain, is_url
 from streamopt.errors import SettingsError
 from streamopt.stream.sources.base import Reading, Source
@@ -70,7 +71,11 @@ def _files(files: Files, reading: Reading, follow: bool, skip_lost: bool) -> Sou
     if follow and not is_exact:
         raise SettingsError("--follow needs each file named, not a folder or a pattern")
     for path in paths if follow else ():
-        if source.is_parquet(path) or is_url(path) or not is_plain(path, reading.format.encoding):
+        if (
+            is_parquet(path, reading.format)
+            or is_url(path)
+            or not is_plain(path, reading.format.encoding)
+        ):
             raise SettingsError(
                 f"cannot follow {paths[path]}: it is not a local file of UTF-8 text"
             )

@@ -12,8 +12,9 @@ from functools import cache, cached_property
 from threading import Event
 from typing import IO, TYPE_CHECKING, Any
 
-from streamopt.data import Reject, Table, format_of, open_bytes
+from streamopt.data import Reject, Table, open_bytes
 from streamopt.data.readers import sources
+from streamopt.data.readers.cutting import is_parquet
 from streamopt.errors import InputError
 from streamopt.model.container import State
 from streamopt.stream.bookmarks import EDGE, Bookmark
@@ -101,7 +102,7 @@ class FileSource(Source):
             if stamp is not None and saved.get("ended") == stamp:
                 continue
             parser = self.reading.parser(saved.get("parser", types), demand.threads)
-            read = self._parquet if self.is_parquet(path) else self._text
+            read = self._parquet if is_parquet(path, self.reading.format) else self._text
             with closing(read(path, parser, saved, stamp, demand)) as deliveries:
                 for delivery in deliveries:
                     yield delivery
@@ -114,9 +115,6 @@ class FileSource(Source):
 
     def text_file(self, path: str, parser: Parser) -> TextFile:
         return TextFile(self._parts[path], self.paths[path], parser, self._label(path))
-
-    def is_parquet(self, path: str) -> bool:
-        return (self.reading.format.format or format_of(sources.display_name(path))) == "parquet"
 
     def _label(self, path: str) -> dict[str, str]:
         return {"file": self.paths[path]} if self.is_labelled else {}

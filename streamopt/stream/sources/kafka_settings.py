@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
@@ -51,6 +52,8 @@ class Kafka:
                 "a Kafka source is kafka://host:port/topic; "
                 "credentials belong in the file that --kafka-properties names"
             )
+        if not isinstance(self.properties, str | PathLike | None):
+            raise SettingsError("properties must name a file, so that secrets are never sent")
         if self.start not in ("earliest", "latest"):
             raise SettingsError(f"start must be 'earliest' or 'latest', not {self.start!r}")
 

@@ -12,12 +12,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamopt.data import Reject, open_bytes
-from streamopt.errors import InputError
+from streamopt.errors import InputError, SettingsError
 from streamopt.stream.sources.base import (
     BATCH_BYTES,
     POLL_SECONDS,
@@ -189,6 +190,11 @@ class ItemSource(Source):
             return item
         if isinstance(item, str):
             return item.encode(errors="surrogatepass")
+        if isinstance(item, PurePath) or hasattr(item, "columns"):
+            raise SettingsError(
+                f"each item must be one record, not a {type(item).__name__}; "
+                "give paths as a list, and frames to Learner.learn"
+            )
         try:
             if isinstance(item, tuple) and len(item) == 2:
                 x, y = item
