@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from streamopt.data import terminal_safe
+from streamopt.errors import StreamoptError
 from streamopt.model.container import State
 from streamopt.paths import is_device
 from streamopt.stream.bookmarks import Bookmark
@@ -92,6 +93,10 @@ class Journal:
     def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
+        except BrokenPipeError:
+            raise StreamoptError(
+                f"nothing reads {self.path} any more, so the run stopped"
+            ) from None
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.path)) from error
 

@@ -8,10 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from http.server import ThreadingHTTPServer
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Metric, MetricsHandler, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -19,7 +18,6 @@ from streamopt.errors import SettingsError
 from streamopt.stream.status import Status
 
 _STALL_SECONDS = 120.0
-_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class _Board(Collector):
@@ -90,28 +88,20 @@ def serving(address: str) -> Iterator[Callable[[Status], None]]:
             server.shutdown()
 
 
-def _handler(board: _Board, registry: CollectorRegistry) -> type[BaseHTTPRequestHandler]:
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
+def _handler(board: _Board, collectors: CollectorRegistry) -> type[MetricsHandler]:
+    class Handler(MetricsHandler):
+        registry, timeout = collectors, 10
 
         def do_GET(self) -> None:
             path, fault = self.path.partition("?")[0], board.fault
             if path in ("/", "/metrics"):
-                self._reply(HTTPStatus.OK, generate_latest(registry), _METRICS_TYPE)
+                super().do_GET()
             elif path in ("/health", "/healthz"):
-                code = HTTPStatus.SERVICE_UNAVAILABLE if fault else HTTPStatus.OK
-                self._reply(code, f"{fault or 'ok'}\n".encode(), "text/plain; charset=utf-8")
+                self.send_response(HTTPStatus.SERVICE_UNAVAILABLE if fault else HTTPStatus.OK)
+                self.send_header("Content-Type", "text/plain; charset=utf-8")
+                self.end_headers()
+                self.wfile.write(f"{fault or 'ok'}\n".encode())
             else:
                 self.send_error(HTTPStatus.NOT_FOUND)
-
-        def _reply(self, code: HTTPStatus, body: bytes, kind: str) -> None:
-            self.send_response(code)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_: Any) -> None:
-            """Scrapes would fill the log."""
 
     return Handler

@@ -108,6 +108,16 @@ def test_rotation_of_a_file_that_had_only_its_header(log, rotate):
     assert_same_model(run.outcome.model, taught(ROWS))
 
 
+def test_a_run_may_start_and_stop_following(log):
+    write_csv(log, ROWS[:200])
+    consume(log, checkpoint="saved")
+    append(log, as_csv(ROWS[200:400], ""))
+    with running(log, follow=True, checkpoint="saved") as run:
+        run.wait_for_rows(400)
+    append(log, as_csv(ROWS[400:], ""))
+    assert_same_model(consume(log, checkpoint="saved").model, taught(ROWS))
+
+
 def test_a_file_that_was_rotated_away_stops_the_run_unless_told(log):
     with running(log, follow=True, checkpoint="saved") as run:
         run.wait_for_rows(200)

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import logging
+import os
 import threading
 from pathlib import Path
 
@@ -251,6 +252,14 @@ def test_paths_are_not_taken_for_records(tmp_path):
     write_csv(tmp_path / "rows.csv", ROWS)
     with pytest.raises(so.SettingsError, match="give paths as a list"):
         consume(tmp_path.glob("*.csv"))
+
+
+def test_a_closed_pipe_for_predictions_is_named():
+    os.mkfifo("p.csv")
+    with open(os.open("p.csv", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        options = {"checkpoint_rows": 100, "callback": lambda _: reader.close()}
+        with pytest.raises(so.StreamoptError, match="nothing reads"):
+            consume(ROWS, predictions="p.csv", **options)
 
 
 def test_an_item_that_comes_after_the_stop_is_kept(tmp_path):

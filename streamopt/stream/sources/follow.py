@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import IO
@@ -30,13 +31,14 @@ class FollowedFiles(FileSource):
     def is_endless(self) -> bool:
         return True
 
-    def rewound(self, cursor: Cursor) -> Cursor | None:
-        return None  # The first rows may have been rotated away.
-
     def begin(self, saved: Cursor | None, stop: Event) -> Cursor | None:
         """Note each file at once, in case it is rotated before any of it is learned."""
         start = {"mark": Bookmark().to_state(), "line": 0}
-        return saved or Cursor({path: start | _traits(os.stat(path)) for path in self.paths})
+        saved = saved or Cursor()
+        parts = {
+            path: start | _traits(os.stat(path)) | saved.parts.get(path, {}) for path in self.paths
+        }
+        return replace(saved, parts=parts, has_gaps=True)  # Rows may be rotated away at any time.
 
     def read(self, cursor: Cursor, demand: Demand) -> Deliveries:
         with ExitStack() as stack:
