@@ -16,8 +16,13 @@ def main() -> None:
 
 def _spare_the_collector() -> None:
     """Searching numba's objects for cycles, at import and at exit, is a third of a short run."""
+
+    def resume() -> None:
+        gc.freeze()
+        gc.enable()
+
     gc.disable()
-    timer = threading.Timer(_START_UP_SECONDS, gc.enable)
+    timer = threading.Timer(_START_UP_SECONDS, resume)
     timer.daemon = True
     timer.start()
     atexit.register(gc.freeze)
