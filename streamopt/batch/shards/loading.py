@@ -87,8 +87,14 @@ def _file_sources(
     for role, given in vectors.items():
         if given is not None and not isinstance(given, str):
             raise SettingsError(f"with files, {role} must be the name of a column")
+    if isinstance(site, LocalSite):
+        return [_in_hand(table) for table in files.tables(surveyor.columns, surveyor.schema)]
     pieces = files.pieces(surveyor.columns, surveyor.schema)
     return store(site, [Source(piece.read, ()) for piece in pieces])
+
+
+def _in_hand(table: Table) -> Source:
+    return Source(Stored.get, (Stored(table),))
 
 
 def _computed(vector: Any, client: Client | None) -> Any:
@@ -100,8 +106,8 @@ def _load_table(site: LocalSite, table: Table, surveyor: Surveyor) -> Dataset:
         # Encoding is real work here, so it is shared out over the threads.
         [cut] = plan_cuts([table.rows], [min(table_size(table), 2**26)])
         if len(cut.indices) > 1:
-            parts = (Stored(table.take(slice(*rows))) for rows in pairwise(cut.bounds))
-            return _load(site, [Source(Stored.get, (part,)) for part in parts], surveyor, False)
+            parts = [_in_hand(table.take(slice(*rows))) for rows in pairwise(cut.bounds)]
+            return _load(site, parts, surveyor, False)
     found = surveyor.merge([surveyor.survey(table)])
     block = Encoding.of(found)(slice(None), lambda: table)
     [cut] = plan_cuts([block.rows], [size_of(block)])
