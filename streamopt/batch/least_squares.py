@@ -84,8 +84,15 @@ def _whiten(gram: Floats, units: Floats, least: float) -> tuple[Floats, list[int
         return np.zeros((len(gram), 0)), list(range(len(gram)))
     factor, pivots, rank, _ = lapack.dpstrf(scaled, tol=least)
     root = np.zeros((len(gram), rank))
-    root[pivots[:rank] - 1] = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
+    root[pivots[:rank] - 1] = lapack.dtrtrs(factor[:rank, :rank], np.eye(rank))[0]
     return root / units[:, None], (pivots[rank:] - 1).tolist()
+
+
+def _eigenvalues(matrix: Floats) -> Floats:
+    from scipy.linalg import lapack
+
+    values: Floats = lapack.dsyev(matrix, compute_v=0)[0]
+    return values
 
 
 class _System:
@@ -199,5 +206,8 @@ class _System:
     def condition(self) -> float | None:
         if len(self.scales) > 513 or not self.root.size:
             return None
+        if self.is_easy and self.first == 0:
+            values = _eigenvalues(self.scaled)
+            return float(values[-1] / values[0])
         root = self.root * self.scales[:, None]
-        return float(np.linalg.eigvalsh(self.scaled)[-1] * np.linalg.eigvalsh(root.T @ root)[-1])
+        return float(_eigenvalues(self.scaled)[-1] * _eigenvalues(root.T @ root)[-1])

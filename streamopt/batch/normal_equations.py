@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamopt.batch import products
 from streamopt.data.block import Block, Floats
 
 if TYPE_CHECKING:
@@ -39,6 +40,10 @@ def typical_row(blocks: Iterable[Operands]) -> Floats | None:
 def gram_matrix(operands: Operands, shift: Floats) -> Floats:
     block = operands.block
     split = block.dense.shape[1] + 1
+    # A small block would not repay compiling or loading the kernel.
+    if block.sparse is None and split <= 200 and block.dense.size > 2**16:
+        last = response(block) - shift[-1]
+        return products.dense_gram(block.dense, last, block.weights, shift[1:-1]).ravel()
     dense_gram = np.zeros((split + 1, split + 1))
     cross = np.zeros((block.width + 1 - split, split + 1))
     for dense, sparse in _chunks(block, shift, split):
@@ -60,15 +65,15 @@ def probe_directions(operands: Operands, shift: Floats, directions: Floats) -> F
     """With A the columns bar the response and Z = A·directions: AᵀZ stacked on ZᵀZ."""
     size, count = directions.shape
     split = operands.block.dense.shape[1] + 1
-    products = np.zeros((size + count, count))
+    sums = np.zeros((size + count, count))
     for dense, sparse in _chunks(operands.block, shift, split + count):
         images = dense[:, :-1] @ directions[:split]
         if sparse is not None:
             images += sparse @ directions[split:]
-            products[split:size] += sparse.T @ images
-        products[:split] += dense[:, :-1].T @ images
-        products[size:] += images.T @ images
-    return products.ravel()
+            sums[split:size] += sparse.T @ images
+        sums[:split] += dense[:, :-1].T @ images
+        sums[size:] += images.T @ images
+    return sums.ravel()
 
 
 def _chunks(block: Block, shift: Floats, width: int) -> Iterator[tuple[Floats, csr_array | None]]:

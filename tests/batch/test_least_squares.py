@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamopt.batch.least_squares import solve_least_squares
+from streamopt.batch.products import dense_gram
 from streamopt.batch.rowset import RowSet
 from streamopt.batch.shards import open_dataset
 from streamopt.errors import InputError
@@ -38,6 +39,17 @@ def in_fractions(X, y):
 
 def shortest(X, y):
     return np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-10)[0]
+
+
+@pytest.mark.parametrize("width", [1, 6, 7, 45, 199])
+@pytest.mark.parametrize("lay_out", [np.asarray, lambda X: np.asfortranarray(X, np.float32)[::-1]])
+def test_the_gram_kernel_agrees_with_numpy(width, lay_out):
+    random = np.random.default_rng(width)
+    X, (y, weights) = lay_out(random.normal(size=(501, width))), random.random((2, 501))
+    shift = random.normal(size=width)
+    columns = np.column_stack([np.ones(501), X - shift, y])
+    assert dense_gram(X, y, None, shift) == pytest.approx(columns.T @ columns)
+    assert dense_gram(X, y, weights, shift) == pytest.approx(columns.T * weights @ columns)
 
 
 @pytest.mark.parametrize("name", NIST)
