@@ -30,10 +30,16 @@ def as_array(answer: Any, shape: tuple[int, ...], what: str) -> Floats:
     raise InputError(f"{what} must be {wanted}, not {found}")
 
 
+def _as_value(answer: Any) -> float:
+    if isinstance(answer, float):
+        return float(answer)
+    return float(as_array(answer, (), "the function's value"))
+
+
 def as_pair(answer: Any, size: int) -> tuple[float, Floats]:
     if not (isinstance(answer, tuple | list) and len(answer) == 2):
         raise InputError(f"the function must return (value, gradient), not {type(answer).__name__}")
-    value = float(as_array(answer[0], (), "the function's value"))
+    value = _as_value(answer[0])
     if not math.isfinite(value):
         return value, np.full(size, np.nan)
     return value, as_array(answer[1], (size,), "the gradient")
@@ -84,11 +90,9 @@ class Function:
             answer = self.f(x.copy())
         except ArithmeticError:
             return math.nan
-        if isinstance(answer, float):
-            return answer
         if isinstance(answer, tuple) and len(answer) == 2:
             raise InputError("the function returned a pair: pass grad=True for (value, gradient)")
-        return float(as_array(answer, (), "the function's value"))
+        return _as_value(answer)
 
     def value_and_gradient(self, x: Floats) -> tuple[float, Floats]:
         try:

@@ -1,4 +1,7 @@
-"""Estimates of the inverse Hessian, learnt from steps and the changes in gradient over them."""
+"""Estimates of the inverse Hessian, learnt from steps and the changes in gradient over them.
+
+Here and in the rest of an iteration, `dot` stands for `@`, which takes twice as long to start.
+"""
 
 from abc import ABC, abstractmethod
 
@@ -29,12 +32,14 @@ class InverseHessian(ABC):
         """The starting estimate, within the free coordinates, times a vector."""
         if free is not None:
             return self.seeded(vector * free) * free
-        return self.scale * (vector if self.seed is None else self.seed(vector))
+        if self.seed is None:
+            return self.scale * vector
+        return self.seed(vector) if self.trusted else self.scale * self.seed(vector)
 
     def update(self, step: Floats, change: Floats) -> None:
-        curvature = float(step @ change)
+        curvature = float(step.dot(change))
         # Anything less is rounding, or would make the estimate indefinite.
-        if curvature > EPSILON * float(np.abs(step) @ np.abs(change)) + 1e-290:
+        if curvature > EPSILON * float(np.abs(step).dot(np.abs(change))) + 1e-290:
             self._learn(step, change, curvature)
             self.updates += 1
 
@@ -43,7 +48,7 @@ class InverseHessian(ABC):
         return learnt
 
     def _rescale(self, change: Floats, curvature: float) -> None:
-        if not self.trusted and (expected := float(change @ self.seeded(change))) > 0:
+        if not self.trusted and (expected := float(change.dot(self.seeded(change)))) > 0:
             self.scale *= curvature / expected
 
     @abstractmethod
@@ -62,7 +67,7 @@ class FullMemory(InverseHessian):
 
     def times(self, vector: Floats) -> Floats:
         seeded = self.seeded(vector)
-        return seeded + self._correction @ vector if self.updates else seeded
+        return seeded + self._correction.dot(vector) if self.updates else seeded
 
     def _learn(self, step: Floats, change: Floats, curvature: float) -> None:
         if not self.updates:
@@ -73,40 +78,39 @@ class FullMemory(InverseHessian):
                 self.scale = min(max(self.scale, 1.0), 1e8 * self.scale)
             self._correction = np.zeros((len(step), len(step)))
         mapped = self.times(change)
-        other = ((1 + change @ mapped / curvature) / 2 * step - mapped) / curvature
+        other = ((1 + float(change.dot(mapped)) / curvature) / 2 * step - mapped) / curvature
         pair = np.array([step, other])
-        self._correction += pair.T @ pair[::-1].copy()
+        self._correction += pair.T.dot(pair[::-1].copy())
 
 
 class LimitedMemory(InverseHessian):
     """L-BFGS in the compact form of Byrd, Nocedal and Schnabel: four matrix-vector products.
 
-    Steps S and changes Y sit in a ring. `_inverse` is that of R, where R[i, j] = sᵢ·yⱼ if pair i
+    Steps S and changes Y sit in a ring. `inverse` is that of R, where R[i, j] = sᵢ·yⱼ if pair i
     is no newer than pair j, and 0 otherwise.
     """
 
     def __init__(self, seed: Operator | None, trusted: bool, size: int, memory: int) -> None:
         super().__init__(seed, trusted)
-        self._steps, self._changes = np.empty((2, memory, size))
-        self._curvatures = np.empty(memory)
-        self._inverse = np.zeros((memory, memory))
+        self._room = *np.empty((2, memory, size)), np.empty(memory), np.zeros((memory, memory))
 
     def times(self, vector: Floats, free: Mask | None = None) -> Floats:
         if not self.updates:
             return self.seeded(vector, free)
-        held = slice(self.updates)
-        steps, changes, inverse = self._steps[held], self._changes[held], self._inverse[held, held]
-        shares = inverse @ (steps @ vector)
-        seeded = self.seeded(vector - shares @ changes, free)
-        product: Floats = ((self._curvatures[held] * shares - changes @ seeded) @ inverse) @ steps
+        steps, changes, curvatures, inverse = self._held
+        shares = inverse.dot(steps.dot(vector))
+        seeded = self.seeded(vector - shares.dot(changes), free)
+        product: Floats = (curvatures * shares - changes.dot(seeded)).dot(inverse).dot(steps)
         product += seeded
         return product if free is None else product * free
 
     def _learn(self, step: Floats, change: Floats, curvature: float) -> None:
         self._rescale(change, curvature)
-        slot, held = self.updates % len(self._steps), slice(self.updates + 1)
-        self._steps[slot], self._changes[slot], self._curvatures[slot] = step, change, curvature
-        inverse = self._inverse[held, held]
+        steps, changes, curvatures, inverse = self._room
+        slot, held = self.updates % len(steps), slice(self.updates + 1)
+        steps, changes, inverse = steps[held], changes[held], inverse[held, held]
+        self._held = steps, changes, curvatures[held], inverse
+        steps[slot], changes[slot], curvatures[slot] = step, change, curvature
         inverse[slot] = inverse[:, slot] = 0
-        inverse[:, slot] = inverse @ (self._steps[held] @ change) / -curvature
+        inverse[:, slot] = inverse.dot(steps.dot(change)) / -curvature
         inverse[slot, slot] = 1 / curvature

@@ -36,7 +36,7 @@ def wolfe(
     run: Run, start: Point, direction: Floats, step: float = 1.0, flatness: float = 0.9
 ) -> tuple[Point, float]:
     """A point that meets the strong Wolfe conditions, or failing that a lower one, and its step."""
-    slope = float(start.gradient @ direction)
+    slope = float(start.gradient.dot(direction))
     if not -math.inf < slope < 0:
         raise NoDescent
     noise = NOISE * abs(start.value)
@@ -44,11 +44,11 @@ def wolfe(
     high: _Trial | None = None
     unresolved = 0
     for _ in range(_MAX_TRIALS):
-        x = start.x + step * direction
+        x = start.x + (direction if step == 1 else step * direction)
         if high is not None and ((x == low.point.x).all() or (x == high.point.x).all()):
             break
         point = run.evaluate(x)
-        trial = _Trial(step, point.value, float(point.gradient @ direction), point)
+        trial = _Trial(step, point.value, float(point.gradient.dot(direction)), point)
         enough = start.value + SUFFICIENT_DECREASE * step * slope
         if trial.value > min(enough, low.value) + noise:
             high = trial

@@ -93,7 +93,7 @@ def _method(run: Run, solver: settings.Solver) -> Method:
     if seed is None and problem.approximate_hessian is not None:
         seed = Quadratic(problem.approximate_hessian).solve
     if isinstance(solver, settings.LBFGS):
-        memory = solver.memory or max(min(3 * run.size, 2**24 // max(run.size, 1), 100), 10)
+        memory = solver.memory or max(min(3 * run.size, 2**19 // max(run.size, 1), 100), 10)
         inverse = LimitedMemory(seed, problem.trust_scale, run.size, memory)
         return (QuasiNewton if run.kinks is None else OrthantWise)(run, inverse)
     return QuasiNewton(run, FullMemory(seed, problem.trust_scale))

@@ -12,8 +12,8 @@ _FLAT = 1e-14
 class Quadratic:
     """A symmetric matrix, made positive definite if it is not, and factorised.
 
-    Negative eigenvalues change sign and vanishing ones are raised. `downhill` is a direction of
-    negative curvature, if there was one.
+    Eigenvalues are raised to the size of the most negative one, since less curvature than that
+    cannot be relied on. `downhill` is a direction of negative curvature, if there was one.
     """
 
     def __init__(self, matrix: Floats) -> None:
@@ -33,7 +33,7 @@ class Quadratic:
         largest = np.abs(values).max() or 1 / _FLAT
         if values[0] < -1e-6 * largest:
             self.downhill = vectors[:, 0] / scales
-        root = scales[:, None] * vectors * np.sqrt(np.maximum(np.abs(values), _FLAT * largest))
+        root = scales[:, None] * vectors * np.sqrt(values.clip(max(-values[0], _FLAT * largest)))
         self.matrix = root @ root.T
 
     def solve(self, vector: Floats) -> Floats:

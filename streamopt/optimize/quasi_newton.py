@@ -27,7 +27,8 @@ class QuasiNewton(Method):
 
     def plan(self, point: Point) -> float:
         self.direction = -self.inverse.times(point.gradient)
-        return -float(point.gradient @ self.direction) / 2 if self.inverse.has_scale else math.inf
+        self.decrease = -float(point.gradient.dot(self.direction)) / 2
+        return self.decrease if self.inverse.has_scale else math.inf
 
     def advance(self, point: Point) -> Point:
         if self.run.problem.may_leap and len(self.run.history) >= 3:
@@ -39,7 +40,7 @@ class QuasiNewton(Method):
     def _leap_if_steady(self, point: Point) -> None:
         """End on the planned step if, at the rate of the last gains, it leaves less than `tol`."""
         first, second = -np.diff([iterate.value for iterate in self.run.history[-3:]])
-        third = -float(point.gradient @ self.direction) / 2
+        third = self.decrease
         rate = max(second / first, third / second)
         if 0 < rate < _STEADY and 0 < third * rate <= self.run.stopping.tol * abs(point.value):
             unknown = np.empty(0)
@@ -52,7 +53,7 @@ class QuasiNewton(Method):
         gained = self.run.last_decrease
         if self.inverse.errs_long and gained > NOISE * abs(point.value):
             # Expect to gain about as much as last time.
-            return min(1.0, float(2.02 * gained / abs(point.gradient @ self.direction)))
+            return min(1.0, 1.01 * gained / (abs(self.decrease) or gained))
         return 1.0
 
     def forget(self) -> bool:

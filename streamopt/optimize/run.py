@@ -13,7 +13,7 @@ from streamopt.optimize.stopping import Stopping
 
 
 def norm(vector: Floats) -> float:
-    return math.sqrt(vector @ vector)
+    return math.sqrt(vector.dot(vector))
 
 
 class Run:
@@ -57,7 +57,7 @@ class Run:
     def point(self, x: Floats, value: float, gradient: Floats) -> Point:
         """Whatever is not finite in an evaluation shows as a value of +inf (or a true -inf)."""
         value, residual = float(value), gradient
-        if value != -math.inf and not math.isfinite(value + gradient @ gradient):
+        if value != -math.inf and not math.isfinite(value + gradient.dot(gradient)):
             value = math.inf
         elif self.kinks is not None and len(gradient):
             value += self.kinks.penalty(x)

@@ -76,7 +76,7 @@ class BFGS(Solver):
 class LBFGS(Solver):
     """`memory` is the number of steps remembered.
 
-    None takes three per parameter, within 256 MiB, but no fewer than 10 and no more than 100.
+    None takes three per parameter, within the 8 MiB that a cache holds, but from 10 to 100.
     """
 
     name = "lbfgs"
