@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamopt import optimize
-from streamopt.batch.cluster import choose_client
+from streamopt.batch.cluster import Roster, choose_client, wait_for_workers
 from streamopt.errors import InputError, SettingsError
 from streamopt.optimize import Constraint, Problem, Reason, Result, Solver, Stopping
 from streamopt.optimize.differences import GradientCheck, compare_gradient
 from streamopt.optimize.function import Function, Gradient, as_pair
 from streamopt.optimize.problem import Floats
 from streamopt.optimize.restarts import best_of, starting_points
-from streamopt.optimize.settings import Step
+from streamopt.optimize.settings import MAX_MATRIX_SIDE, Step
 from streamopt.optimize.stopping import Callback
 
 if TYPE_CHECKING:
@@ -98,13 +98,11 @@ def minimize(
         callback=callback,
     )
     starts = _starts(start, problem, restarts, spread, seed)
-    if client is not None and not (restarts or isinstance(f, ShardSum)):
-        raise SettingsError("client has nothing to do without restarts or a ShardSum")
-    with _opened(f, grad, client) as (function, gradient):
+    # A sharded objective keeps the cluster busy already, and a callback must run here.
+    is_spread = restarts and not isinstance(f, ShardSum) and rules.callback is None
+    with _opened(f, grad, None if is_spread else client) as (function, gradient):
         job = _Job(function, gradient, hess, problem, settings, rules)
-        # A sharded objective keeps the cluster busy already, and a callback must run here.
-        is_local = not restarts or isinstance(f, ShardSum) or rules.callback is not None
-        results = _run_all(job, starts, None if is_local else choose_client(client))
+        results = _run_all(job, starts, choose_client(client) if is_spread else None)
     return best_of(results, constrained=bool(problem.constraints))
 
 
@@ -169,11 +167,13 @@ def _run_all(job: _Job, starts: list[Floats], client: Client | None) -> list[Res
 
 
 def _on_cluster(job: _Job, starts: list[Floats], client: Client) -> Iterator[Result]:
-    futures = client.map(job, starts, pure=False)
+    wait_for_workers(client)
+    roster, futures = Roster(client), client.map(job, starts, pure=False)
     try:
-        yield from (future.result() for future in futures)
+        yield from (roster.result(future, "a restart") for future in futures)
     finally:
-        client.cancel(futures)
+        for future in futures:
+            future.release()
 
 
 @contextmanager
@@ -181,6 +181,10 @@ def _opened(
     f: Objective | ShardSum, grad: Gradient, client: Client | None
 ) -> Iterator[tuple[Objective, Gradient]]:
     if not isinstance(f, ShardSum):
+        if client:
+            raise SettingsError(
+                "client has nothing to do: it serves a ShardSum, or restarts without a callback"
+            )
         yield f, grad
         return
     if grad not in (None, True):
@@ -191,26 +195,37 @@ def _opened(
         f.X, f.y, weights=f.weights, offset=f.offset, columns=f.columns, client=client
     ) as data:
         function = f.function  # The data must not travel with every pass.
+        classes = data.classes or [0, 1]
+        are_renumbered = classes != [0, 1] and not isinstance(classes[0], str)
+        labels = np.array(classes, float) if are_renumbered else None
 
         def summed(x: Floats) -> tuple[float, Floats]:
-            total = data.sum(_shard_term, function, x)
+            total = data.sum(_shard_term, function, labels, x)
             return float(total[0]), total[1:]
 
         yield summed, True
 
 
-def _shard_term(shard: Shard, function: Callable[[Floats, Block], Any], x: Floats) -> Floats:
+def _shard_term(
+    shard: Shard, function: Callable[[Floats, Block], Any], labels: Floats | None, x: Floats
+) -> Floats:
+    """`labels` turns a numeric target that was taken for classes back into its own values."""
+    block = shard.block
+    if labels is not None and block.target is not None:
+        block = replace(block, target=labels[block.target.astype(np.intp)])
     try:
         with np.errstate(all="ignore"):
-            return np.append(*as_pair(function(x.copy(), shard.block), len(x)))
+            return np.append(*as_pair(function(x.copy(), block), len(x)))
     except ArithmeticError:
         return np.full(len(x) + 1, np.nan)
 
 
 def _choose_solver(problem: Problem, size: int, has_hessian: bool) -> str:
+    if problem.constraints:
+        return "bfgs"
     if has_hessian:
-        return "newton"
-    return "bfgs" if size <= 200 or problem.constraints else "lbfgs"
+        return "newton" if size <= MAX_MATRIX_SIDE else "newton-cg"
+    return "bfgs" if size <= 200 else "lbfgs"
 
 
 def _vector(x0: ArrayLike) -> Floats:

@@ -174,18 +174,21 @@ class Roster:
         """The value of a task, which `name` describes in an error."""
         from distributed import KilledWorker
 
-        while not future.done():
-            time.sleep(0.002)
+        def check() -> None:
             if time.monotonic() - self.looked_at > POLL_SECONDS:
                 self.look()
                 self.note_waiting()
+
+        while not future.done():
+            time.sleep(0.002)
+            check()
         if future.cancelled():
             raise ClusterError(
                 f"{name} is gone and cannot be rebuilt: it was cancelled, or comes from"
                 " scattered data that was lost with its worker"
             )
         try:
-            return self.call(future.result, ())  # type: ignore[arg-type]
+            return self._await(future.result, check)  # type: ignore[arg-type]
         except KilledWorker as error:
             raise ClusterError(f"workers keep dying while they work on {name}") from error
 

@@ -100,6 +100,12 @@ def test_a_cluster_with_no_workers_says_so_and_times_out(data, caplog):
         eventually(lambda: not leftovers(client))
 
 
+def test_restarts_on_a_cluster_with_no_workers_time_out():
+    impatient = dask.config.set({"streamopt.cluster-timeout": "0.2s"})
+    with light_cluster(0), impatient, pytest.raises(ClusterError, match="it has no workers"):
+        so.minimize(np.linalg.norm, [1.0], restarts=2)
+
+
 @pytest.mark.parametrize("data", [lazy, lambda: (X, y)])
 def test_an_adaptive_cluster_grows_for_a_fit(data):
     with light_cluster(0) as client:

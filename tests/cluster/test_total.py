@@ -1,4 +1,5 @@
 import math
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -47,6 +48,22 @@ def test_one_term_comes_back_exactly(term):
 )
 def test_non_finite_sums_stay_so(terms, expected):
     np.testing.assert_equal(total_of(map(float, terms)).value()[0], expected)
+
+
+@pytest.mark.parametrize("count", [2, 5, 30])
+def test_long_vectors_add_alike_here_and_in_pickled_parts(count):
+    random = np.random.default_rng(count)
+    terms = random.normal(size=(count, 1000)) * 10.0 ** random.integers(-30, 30, (count, 1000))
+    terms[:, ::7] = 0
+    whole, *parts = Total(), Total(), Total()
+    for number, term in enumerate(terms):
+        whole.add(term)
+        parts[number % 2].add(term)
+    first, second = pickle.loads(pickle.dumps(parts))
+    second.merge(first)
+    value = whole.value()
+    assert second.value().tobytes() == value.tobytes()
+    np.testing.assert_allclose(value, [math.fsum(column) for column in terms.T], rtol=1e-15)
 
 
 def test_terms_of_another_length_are_refused():

@@ -158,6 +158,32 @@ def test_maximum_likelihood_on_shards_in_process():
     assert result.x == pytest.approx([sample.mean(), sample.std()], rel=1e-5)
 
 
+@pytest.mark.parametrize("y", [[-1, 1, 1, 1], [3.5, 7, 7, 7], [1, 1, 1, 1], [0, 1, 1, 1]])
+def test_a_shard_sum_gets_a_target_of_few_values_as_it_is(y):
+    def squares(mean, block):
+        return np.sum((mean - block.target) ** 2) / 2, np.sum(mean - block.target)
+
+    assert minimize(ShardSum(squares, np.ones((4, 1)), y), 9.0).x == pytest.approx(np.mean(y))
+
+
+def test_a_client_that_would_be_idle_is_refused():
+    with pytest.raises(SettingsError, match="nothing to do"):
+        minimize(two_wells, 1.0, restarts=2, callback=print, client=object())
+    with pytest.raises(SettingsError, match="nothing to do"):
+        check_gradient(two_wells, 1.0, np.sin, client=object())
+    assert minimize(two_wells, 1.0, client=False).converged
+
+
+def test_auto_chooses_a_solver_that_can_do_the_job():
+    from scipy.sparse import eye_array
+
+    options = {"grad": lambda x: x, "hess": lambda x: eye_array(len(x)), "solver": "auto"}
+    above_one = Constraint(lambda x: x - 1, ">=")
+    held = minimize(lambda x: x @ x / 2, [3.0], constraints=above_one, **options)
+    assert held.x == pytest.approx([1])
+    assert minimize(lambda x: x @ x / 2, np.ones(10_000), **options).value < 1e-12
+
+
 def test_a_users_regression_on_the_cluster(client):
     import dask.array as da
 
