@@ -223,6 +223,17 @@ def pointer(_: Any, array: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def pointer_to(_: Any, dtype: Any, address: Any) -> Any:
+    """Values of `dtype` at an address within an array that outlives the kernel's call."""
+    result = types.CPointer(dtype.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[1], context.get_value_type(result))
+
+    return result(dtype, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def shifted(_: Any, start: Any, by: Any) -> Any:
     return start(start, types.intp), lambda _, builder, __, parts: builder.gep(parts[0], parts[1:])
 
