@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamopt.batch import preconditioning
+from streamopt.batch.diagonal import DiagonalTrial
 from streamopt.batch.gram import Plan
 from streamopt.batch.objective import Evaluation, Objective
 from streamopt.batch.runner import Runner
@@ -27,7 +28,7 @@ def default_tolerance(objective: Objective) -> float:
     work = objective.rows.count * objective.rows.entries_per_row * objective.coordinates.outputs
     if preconditioning.is_whole(objective.rows, objective.coordinates.outputs):
         return 1e-16 if work < 2e7 else 5e-9
-    return 1e-13 if work < 1e6 else 1e-11 if work < 2e7 else 1e-10
+    return 1e-13 if work < 1e5 else 1e-10
 
 
 def suits_newton(objective: Objective, curved_share: float = 1.0) -> bool:
@@ -54,6 +55,11 @@ def minimise(
     objective: Objective, x: Floats, runner: Runner, tol: float, guess: Evaluation | None = None
 ) -> Solved:
     """`guess` holds curvature from a sample, or from a neighbouring problem."""
+    if guess is None and (trial := DiagonalTrial.of(objective, tol)):
+        result, found = trial.run(x, runner)
+        if not trial.gave_up:
+            return result, found
+        x = result.x
     if suits_newton(objective):
         return newton(objective, x, runner, tol)
     return quasi_newton(objective, x, runner, tol, guess)

@@ -92,21 +92,21 @@ class Coordinates:
         return self.outputs * (self.width + self.intercept)
 
     @cached_property
-    def _sparse_centre(self) -> Floats:
+    def sparse_centre(self) -> Floats:
         """Kernels shift dense columns. The shift of sparse ones goes into the intercept."""
         return np.concatenate([np.zeros(self.dense), self.centre[self.dense :]])
 
     @cached_property
     def noise_floor(self) -> Floats:
         """Curvature to give constant sparse columns, whose own is nothing but rounding error."""
-        return self.join(1e-8 * (self.spread == 0) * (self._sparse_centre / self.scale) ** 2, 0.0)
+        return self.join(1e-8 * (self.spread == 0) * (self.sparse_centre / self.scale) ** 2, 0.0)
 
     def point(self, x: Floats) -> Point:
         table = x.reshape(self.outputs, -1)
         coef = table[:, : self.width] / self.scale
         intercept = np.zeros(self.outputs)
         if self.intercept:
-            intercept = table[:, -1] - coef @ self._sparse_centre
+            intercept = table[:, -1] - coef @ self.sparse_centre
         return Point(self.centre[: self.dense], coef, intercept)
 
     def to_user(self, x: Floats) -> tuple[Floats, Floats]:
@@ -129,13 +129,13 @@ class Coordinates:
         """Derivatives by a Point's parts, along the last axis, as ones by the solver's."""
         pulled = sums.copy()
         if self.dense < self.width:
-            pulled[..., :-1] -= sums[..., -1:] * self._sparse_centre[features]
+            pulled[..., :-1] -= sums[..., -1:] * self.sparse_centre[features]
         pulled[..., :-1] /= self.scale[features]
         return pulled if self.intercept else pulled[..., :-1]
 
     def pull_diagonal(self, firsts: Floats, seconds: Floats) -> Floats:
         """The Hessian's diagonal from curvature-weighted sums of the features and their squares."""
-        shift, diagonal = self._sparse_centre, seconds.copy()
+        shift, diagonal = self.sparse_centre, seconds.copy()
         diagonal[:, :-1] += shift * (shift * seconds[:, -1:] - 2 * firsts[:, :-1])
         diagonal[:, :-1] /= self.scale**2
         return np.maximum(diagonal if self.intercept else diagonal[:, :-1], 0)

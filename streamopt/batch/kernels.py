@@ -113,7 +113,7 @@ def _predict_by_column(
     for j in range(rows.columns):
         column = shifted(pointer(rows.dense), j * rows.column_step + start)
         shift, w = zeros8() + centre[j], coef[j]
-        for i in range(0, count, WIDE):
+        for i in range(0, count if w else 0, WIDE):  # An L1 penalty leaves most at zero.
             prefetch(column, 2 * rows.column_step + i)
             store(z, i, load8(z, i) + _centred(column, i, count, shift, square) * w)
 

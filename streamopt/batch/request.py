@@ -95,8 +95,10 @@ class Request:
         if goal.loss.kind == ZERO_ONE:
             return NelderMead()
         per_row, budgets = rows.entries_per_row, self.stopping
+        # Without a penalty, only a direct method copes with columns that are nearly dependent.
+        is_affordable = not goal.l2 and rows.count * per_row**2 <= _EXACT_PRODUCTS
         is_moderate = sum(rows.widths) <= _EXACT_WIDTH and (
-            per_row <= _EXACT_ENTRIES_PER_ROW or rows.count * per_row**2 <= _EXACT_PRODUCTS
+            per_row <= _EXACT_ENTRIES_PER_ROW or is_affordable
         )
         is_free = budgets.max_passes is None and budgets.max_seconds is None
         is_plain = goal.loss.kind == SQUARED and not goal.has_kinks

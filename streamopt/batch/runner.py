@@ -48,6 +48,12 @@ class Runner:
         limit = self.stopping.max_passes
         return limit is None or self.tally.passes + passes < limit
 
+    def has_room(self, passes: float) -> bool:
+        """Whether every budget allows another iteration of so many passes."""
+        limit = self.stopping.max_seconds
+        has_time = limit is None or time.perf_counter() - self.started < limit
+        return has_time and self.can_afford(passes) and self._iterations_left() != 0
+
     def was_paused(self, result: Result) -> bool:
         """Whether a run ended at the `pause_after` that it was given, with budget to go on."""
         return result.reason is Reason.MAX_ITERATIONS and self._iterations_left() != 0
@@ -70,8 +76,12 @@ class Runner:
         tol: float,
         evaluated: tuple[float, Floats] | None = None,
         pause_after: int | None = None,
+        pause_if: Callable[[Iterate], bool] | None = None,
     ) -> Result:
         stopping = self.rules(tol, pause_after)
+        if pause_if is not None:
+            record = stopping.callback or (lambda _: False)
+            stopping = replace(stopping, callback=lambda step: record(step) or pause_if(step))
         result = solve(problem, x, solver, stopping, evaluated=evaluated, started=self.started)
         self.log.iterations += result.iterations
         if result.reason is Reason.INTERRUPTED:
@@ -91,6 +101,12 @@ class Runner:
         if self.log.best is None or value <= self.log.best[0]:
             self.log.best = value, parameters
         return self.observer is not None and self.observer(progress, parameters) is True
+
+    def note_iteration(self, x: Floats, value: float) -> bool:
+        """As `note`, for an iteration made without `run`."""
+        self.log.iterations += 1
+        describe = self.describe
+        return describe is not None and self.note(value, 0.0, lambda: describe(x))
 
     def _record(self, iterate: Iterate) -> bool:
         history, describe, x = self.log.history, self.describe, iterate.x

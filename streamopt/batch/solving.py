@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from streamopt.batch import auto, smoothing
+from streamopt.batch.dual import ascent
 from streamopt.batch.objective import Goal, Objective
 from streamopt.batch.preconditioning import is_whole
 from streamopt.batch.rowset import RowSet
@@ -17,7 +18,16 @@ from streamopt.data.block import Floats
 from streamopt.errors import SettingsError
 from streamopt.model.formulas import HINGE, HUBER, LOGISTIC, SQUARED, ZERO_ONE
 from streamopt.model.losses import get_loss
-from streamopt.optimize import BFGS, LBFGS, NelderMead, Newton, NewtonCG, Solver, check_supported
+from streamopt.optimize import (
+    BFGS,
+    LBFGS,
+    NelderMead,
+    Newton,
+    NewtonCG,
+    Reason,
+    Solver,
+    check_supported,
+)
 
 # These cope with the sharp bends of a loss that is nearly straight. None stands for `auto`.
 _SECOND_ORDER = BFGS | LBFGS | Newton | NewtonCG | None
@@ -49,6 +59,15 @@ def quiet_blas(rows: RowSet) -> AbstractContextManager[None]:
 
 
 def minimise(start: Start, solver: Solver | None, runner: Runner) -> auto.Solved:
+    if solver is None and ascent.suits(start.objective, runner, start.is_warm):
+        result = ascent.ascend(start.objective, start.x, runner)
+        if result.reason is not Reason.STALLED:
+            return result, None
+        start = replace(start, x=result.x)
+    return _descend(start, solver, runner)
+
+
+def _descend(start: Start, solver: Solver | None, runner: Runner) -> auto.Solved:
     objective, kind = start.objective, start.objective.goal.loss.kind
     tol, has_hessian = runner.tol, is_whole(objective.rows, objective.coordinates.outputs)
     if tol is None:

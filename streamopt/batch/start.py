@@ -20,6 +20,7 @@ class Start:
     objective: Objective
     x: Floats
     guess: Evaluation | None = None
+    is_warm: bool = False
 
 
 def prepare(
@@ -39,13 +40,14 @@ def prepare(
     if (bounds := objective.problem().bounds) is not None:
         x = np.clip(x, *bounds)
     if sample is None or not moments.weight:
-        return Start(objective, x)
+        return Start(objective, x, is_warm=init is not None)
     # A slight ridge keeps the sample's optimum finite when only the sample is separable.
     small = Objective(sample, goal, coordinates, moments.weight, ridge=0.01 / sample.count)
     if init is not None:
-        return Start(objective, x, small.evaluate(x, plan=preconditioning.choose_plan(small)))
-    result, guess = _solve_roughly(small, x, runner.aside())
-    return Start(objective, result.x, guess)
+        guess = small.evaluate(x, plan=preconditioning.choose_plan(small))
+        return Start(objective, x, guess, is_warm=True)
+    result, found = _solve_roughly(small, x, runner.aside())
+    return Start(objective, result.x, found, is_warm=True)
 
 
 def class_totals(rows: RowSet) -> Floats:

@@ -121,8 +121,10 @@ class Training:
             if not self.runner.can_afford(3):
                 return fitted
             width, outputs = objective.coordinates.width, objective.coordinates.outputs
-            head = np.arange(min(uncertainty.SHARED_COLUMNS, width))
-            plan = Plan(head, joint=len(head) == width and outputs == 1)
+            is_narrow = width <= uncertainty.SHARED_COLUMNS
+            dense = min(objective.coordinates.dense, uncertainty.SHARED_COLUMNS)
+            head = np.arange(width if is_narrow else dense)  # A learner uses only dense columns'.
+            plan = Plan(head, joint=is_narrow and outputs == 1)
             found = preconditioning.estimate(objective, x, plan, None)
         rank, condition = uncertainty.rank_and_condition(objective, found)
         mean_loss = fitted.objective - self.goal.penalty(fitted.parameters[0])
