@@ -1,5 +1,6 @@
 """How numba compiles this package: serial, free of the GIL, and cached on disk."""
 
+import gc
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -8,11 +9,30 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # These flags let sums vectorise and, unlike `fastmath=True`, keep NaN and infinity.
 _REORDERED_SUMS = {"reassoc", "contract"}
+
+
+class _CollectorPause(event.Listener):  # type: ignore[misc]
+    """Looking for garbage among the compiler's objects would take a tenth of its time."""
+
+    def __init__(self) -> None:
+        self._was_on: list[bool] = []
+
+    def on_start(self, _: event.Event) -> None:
+        self._was_on.append(gc.isenabled())
+        gc.disable()
+
+    def on_end(self, _: event.Event) -> None:
+        if self._was_on and self._was_on.pop():
+            gc.enable()
+
+
+event.register("numba:compile", _CollectorPause())
 
 
 def kernel(function: F) -> F:

@@ -55,7 +55,7 @@ class Classifier(_Estimator, base.Classifier):
         if len(classes := self.learner.classes or []) < 2:
             return dict.fromkeys(classes, 1.0)
         if len(scores := self.learner.score_one(x)) == 1:
-            against = math.exp(min(-scores[0], 700.0))
+            against = _exp(-scores[0])
             return {classes[0]: against / (1 + against), classes[1]: 1 / (1 + against)}
         top = max(scores)
         odds = [math.exp(score - top) for score in scores]
@@ -87,6 +87,11 @@ class Regressor(_Estimator, base.Regressor):
         self._start(loss, optimizer, l1, l2)
 
     def predict_one(self, x: dict[Any, Any]) -> float:
+        (score,) = self.learner.score_one(x)
         if self._link == "identity":
-            return self.learner.score_one(x)[0]
-        return float(self.learner.predict([x])[0])
+            return score
+        return _exp(score) if self._link == "log" else 1 / (1 + _exp(-score))
+
+
+def _exp(score: float) -> float:
+    return math.exp(min(score, 700.0))

@@ -1,51 +1,73 @@
-"""Kernels that take their arguments in one box.
+"""Handing a kernel a named tuple of arrays and numbers as one address.
 
-Passing twenty arrays to a kernel takes longer than learning a row. A box is packed once and then
-passed as a single pointer, which matters when rows come one at a time.
+Passing twenty arrays takes longer than learning a row, and the code that unpacks them is slow to
+compile. Inside the kernel each array is a plain pointer to its first element.
 """
 
+import struct
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar, get_args, get_type_hints
 
-from numba import typeof, types
-from numba.experimental import structref
+import numpy as np
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
-from streamopt.compiled import strict_kernel
+T = TypeVar("T")
 
-
-@structref.register
-class _BoxType(types.StructRef):  # type: ignore[misc]
-    pass
-
-
-class Box(structref.StructRefProxy):  # type: ignore[misc]
-    """In a kernel, `contents` is the tuple of arguments."""
-
-    contents: tuple[Any, ...]
+_NUMBERS = {int: ("q", types.int64), float: ("d", types.float64)}
 
 
-structref.define_proxy(Box, _BoxType, ["contents"])
+@cache
+def _layout(kind: type) -> tuple[struct.Struct, list[Any], Any]:
+    """How a tuple's fields are packed, the arrays' dtypes, and the tuple's type in a kernel."""
+    hints = get_type_hints(kind).values()
+    dtypes = [None if hint in _NUMBERS else get_args(get_args(hint)[1])[0] for hint in hints]
+    fields = [
+        _NUMBERS.get(hint) or ("Q", types.CPointer(from_dtype(np.dtype(dtype))))
+        for hint, dtype in zip(hints, dtypes, strict=True)
+    ]
+    codes, members = zip(*fields, strict=True)
+    return struct.Struct("".join(codes)), dtypes, types.NamedTuple(members, kind)
 
 
-@strict_kernel
-def _pack(contents: tuple[Any, ...]) -> Box:
-    return Box(contents)
+def _word(field: Any, dtype: Any) -> Any:
+    if dtype is None:
+        return field
+    if field.dtype != dtype or not field.flags.c_contiguous:
+        raise TypeError(f"a kernel needs a contiguous array of {dtype.__name__}")
+    return field.ctypes.data if field.size else 0
 
 
-class Boxed:
-    """Decorates a kernel that takes a box, so that it is called with the box's contents."""
+def bound(kernel: Callable[..., T], boxed: tuple[Any, ...], *rest: Any) -> Callable[[], T]:
+    """A call with the address of each named tuple in `boxed`, and then the other arguments."""
+    packed, offsets = bytearray(), []
+    for contents in boxed:
+        layout, dtypes, _ = _layout(contents.__class__)
+        offsets.append(len(packed))
+        packed += layout.pack(*map(_word, contents, dtypes))
+    memory = np.frombuffer(packed)
+    start = memory.ctypes.data
+    call = partial(kernel, *[start + offset for offset in offsets], *rest)
+    vars(call)["kept_alive"] = memory, boxed
+    return call
 
-    def __init__(self, kernel: Callable[[Box], int]) -> None:
-        self.kernel: Any = kernel
 
-    def __call__(self, *arguments: Any) -> int:
-        return int(self.kernel(_pack(arguments)))
+@intrinsic  # type: ignore[untyped-decorator]
+def unbox(_: Any, address: Any, kind: Any) -> Any:
+    """The named tuple of that class at an address from `bound`."""
+    contents = _layout(kind.instance_class)[2]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(
+            builder.inttoptr(arguments[0], context.get_value_type(contents).as_pointer())
+        )
+
+    return contents(types.intp, kind), generate
 
 
-def bound(kernel: Callable[..., int], *arguments: Any) -> Callable[[], int]:
-    """The quickest way to call a kernel again and again on the same arrays."""
-    if not isinstance(kernel, Boxed):
-        return partial(kernel, *arguments)
-    box = _pack(arguments)
-    return partial(kernel.kernel.compile((typeof(box),)), box)
+@intrinsic  # type: ignore[untyped-decorator]
+def is_given(_: Any, start: Any) -> Any:
+    """Whether a boxed array has any elements."""
+    return types.boolean(start), lambda _, builder, __, parts: cgutils.is_not_null(builder, *parts)

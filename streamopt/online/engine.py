@@ -14,7 +14,7 @@ from streamopt.model.container import State
 from streamopt.online.batches import Batch, Run
 from streamopt.online.monitor import LEFT_OUT, ROWS, Monitor
 from streamopt.online.optimizers import Adam, Optimizer
-from streamopt.online.rows import Flags, Places, Rows, slices
+from streamopt.online.rows import Flags, Places, Rows, job_of, slices
 from streamopt.online.rule import Objective, Part, Rule, rows_behind
 from streamopt.online.targets import Classes
 
@@ -129,21 +129,18 @@ class Engine:
     def _learn_block(self, block: Block) -> Floats:
         dense = block.dense.shape[1]
         self.rule.widen(dense, block.width - dense)
-        kernel, arguments = self.rule.call()
         scores, learned = np.empty((block.rows, self.outputs)), np.empty(block.rows, bool)
         for part, rows in slices(block):
-            done = kernel(rows, scores[part], learned[part], *arguments)
-            self.monitor.watch(rows, scores[part][:done], learned[part], self._drift_signal)
+            done = self.rule.bind(rows, scores[part], learned[part])()
+            self.monitor.watch(self.watcher(rows, scores[part][:done], learned[part]))
             if done < len(rows.dense):
                 raise self.divergence()
         return scores[:, 0] if self.outputs == 1 else scores
 
-    @property
-    def _drift_signal(self) -> Floats | None:
-        return getattr(self.rule, "drift_signal", None)
-
     def watcher(self, rows: Rows, scores: Floats, learned: Flags) -> Callable[[], int]:
-        return self.monitor.watcher(rows, scores, learned, self._drift_signal)
+        """The monitor's call for the rows that the rule was last bound to."""
+        signal = getattr(self.rule, "drift_signal", None)
+        return self.monitor.bind(job_of(rows, scores, learned), signal)
 
     def divergence(self) -> DivergenceError:
         return divergence(self.optimizer, f"row {self.rows + 1:,}")

@@ -45,12 +45,11 @@ class Epochs:
         rule, order = self._rule(), np.random.default_rng(seed).permutation(block.rows)
         if (block.dense.shape[1], block.width) != (self.dense, self.dense + self.sparse):
             raise ValueError("the block's columns are not those that the descent began with")
-        kernel, arguments = rule.call()
         for first in range(0, block.rows, _SHUFFLED_ROWS):
             for _, rows in slices(block.take(order[first : first + _SHUFFLED_ROWS])):
                 count = len(rows.dense)
                 scores, learned = np.empty((count, rule.outputs)), np.empty(count, bool)
-                if kernel(rows, scores, learned, *arguments) < count:
+                if rule.bind(rows, scores, learned)() < count:
                     raise divergence(self.optimizer, "a row of this epoch")
         return replace(self, state=rule.to_state())
 

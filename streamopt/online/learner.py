@@ -50,16 +50,12 @@ class Learner:
         init: Model | None = None,
         hypothesis: Hypothesis | None = None,
     ) -> None:
-        if not isinstance(init, Model | None):
-            raise SettingsError(f"init must be a Model, not {type(init).__name__}")
+        for name, value, kind in (("init", init, Model), ("columns", columns, Columns)):
+            if not (value is None or isinstance(value, kind)):
+                raise SettingsError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
         loss = "logistic" if loss is None and init is None and classes is not None else loss
-        given: dict[str, Any] = {
-            "loss": loss and get_loss(loss),
-            "l1": l1,
-            "l2": l2,
-            "intercept": intercept,
-        }
-        given |= {"columns": columns, "hypothesis": hypothesis}
+        given: dict[str, Any] = {"loss": loss and get_loss(loss), "l1": l1, "l2": l2}
+        given |= {"intercept": intercept, "columns": columns, "hypothesis": hypothesis}
         asked: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         chosen = asked if init is None else inherited(init, asked)
         settings = Settings(optimizer=get_optimizer(optimizer), **chosen)
@@ -115,7 +111,8 @@ class Learner:
 
     @property
     def classes(self) -> list[Label] | None:
-        return self._engine.labels if self._engine else None
+        labels = self._engine.labels if self._engine else None
+        return None if labels is None else labels.copy()
 
     @property
     def progress(self) -> Progress:
@@ -171,29 +168,31 @@ class Learner:
         """Learn one record, or one row of numbers. Returns what `learn` would for that row."""
         single = self._single_for(x) if offset is None and 0 <= weight < math.inf else None
         if single is None or (target := single.number_for(y)) is None:
-            rows = (
-                [x] if isinstance(x, Mapping) else x if np.ndim(x) == 2 else np.reshape(x, (1, -1))
-            )
-            weights, offsets = (
-                None if weight == 1 else [weight],
-                None if offset is None else [offset],
-            )
-            return self.learn(rows, [y], weights, offsets).tolist()[0]
-        self._model = None
+            return self._learn_as_batch(x, y, weight, offset)
         if not single.take_plain(x, target, weight):
+            if not isinstance(x, dict):
+                return self._learn_as_batch(x, y, weight, offset)
             single = self._take(single, x, target, weight)
+        self._model = None
         return single.learn()
+
+    def _learn_as_batch(self, x: Any, y: Any, weight: float, offset: float | None) -> Any:
+        weights, offsets = None if weight == 1 else [weight], None if offset is None else [offset]
+        return self.learn(_as_rows(x), [y], weights, offsets).tolist()[0]
 
     def score_one(self, x: Any) -> list[float]:
         """One record's raw predictions, quickly. There is one, or one per class beyond two."""
-        if (single := self._single_for(x)) is None:
-            return self.model.predict_raw([x]).ravel().tolist()  # type: ignore[no-any-return]
-        return (single if single.take_plain(x) else self._take(single, x, math.nan, 1.0)).score()
+        if (single := self._single_for(x)) is not None:
+            if single.take_plain(x):
+                return single.score()
+            if isinstance(x, dict):
+                return self._take(single, x, math.nan, 1.0).score()
+        return self.predictor.predict_raw(_as_rows(x)).ravel().tolist()  # type: ignore[no-any-return]
 
     def _single_for(self, x: Any) -> SingleRow | None:
-        """The quick way for a record, unless its weight or offset is to be found by name."""
+        """The quick way for a row, unless its weight or offset is to be found by name."""
         single, layout = self._single, self._encoder.layout
-        if not isinstance(x, dict):
+        if not isinstance(x, (dict, np.ndarray, list, tuple)):
             return None
         if single is None or single.layout is not layout:
             if self._engine is None or layout.columns.weights or layout.columns.offset:
@@ -227,10 +226,10 @@ class Learner:
         return self.progress
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
-        return self.model.predict(X, offset)  # type: ignore[no-any-return]
+        return self.predictor.predict(X, offset)  # type: ignore[no-any-return]
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
-        return self.model.predict_proba(X, offset)  # type: ignore[no-any-return]
+        return self.predictor.predict_proba(X, offset)  # type: ignore[no-any-return]
 
     def _widths(self) -> tuple[int, int]:
         return self._encoder.dense_width, self._encoder.sparse_width
@@ -238,6 +237,16 @@ class Learner:
     @property
     def model(self) -> Model:
         """A snapshot that predicts exactly as the learner now would."""
+        if (model := self.predictor).curvature is None:
+            loss, dense = self.progress.recent_loss, model.schema.dense_width
+            widths = dense, model.schema.width - dense
+            known = self._ready.rule.curvature(*widths, 0.0 if math.isnan(loss) else loss)
+            model = self._model = model if known is None else replace(model, curvature=known)
+        return model
+
+    @property
+    def predictor(self) -> Model:
+        """Like `model`, but quicker to make, as it may lack the curvature that `init` uses."""
         if self._model is None:
             self._model = self._snapshot()
         return self._model
@@ -247,7 +256,6 @@ class Learner:
         with self._encoding:
             schema, widths = self._encoder.schema, self._widths()
         coef, intercept = rule.parameters(*widths)
-        recent_loss = self.progress.recent_loss
         return Model(
             self._ready.objective.loss,
             schema.with_fills(rule.fills(schema.dense_width)),
@@ -258,7 +266,6 @@ class Learner:
             settings.l2,
             settings.hypothesis,
             settings.intercept,
-            rule.curvature(*widths, 0.0 if math.isnan(recent_loss) else recent_loss),
             scaling=rule.scaling(*widths) if hasattr(rule, "scaling") else None,
         )
 
@@ -337,3 +344,7 @@ class Learner:
 
     def __repr__(self) -> str:
         return f"<Learner: {self.loss.name if self.loss else 'undecided'} loss, {self.rows:,} rows>"
+
+
+def _as_rows(x: Any) -> Any:
+    return [x] if isinstance(x, Mapping) else x if np.ndim(x) == 2 else np.reshape(x, (1, -1))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,10 @@ from streamopt.data.block import Floats
 from streamopt.model.container import State
 from streamopt.model.formulas import LOGISTIC, LossCode, logistic, pointwise, softmax
 from streamopt.model.losses import Loss
-from streamopt.online.boxes import Box, Boxed, bound
+from streamopt.online.boxes import bound, unbox
 from streamopt.online.loops import span
-from streamopt.online.rows import HUGE, TINY, Flags, Rows, borrow, given_for
-from streamopt.vectors import Pointer, borrowed, load4, pointer, shifted, store, vector4
+from streamopt.online.rows import HUGE, TINY, Job, Places, row_of
+from streamopt.vectors import Pointer, Vector, borrowed, load4, shifted, store, vector4
 
 _FADING = 1 - 1 / 1000  # Recent means reach back about a thousand rows.
 _HISTORY = 64  # windows that the drift detector looks back over
@@ -54,6 +54,18 @@ class Progress:
     last_alarm_row: int | None = None
 
 
+class _Tally(NamedTuple):
+    """A monitor, as its kernel sees it."""
+
+    values: Floats
+    total: Floats
+    guess_loss: Floats
+    guess_metric: Floats
+    losses: Floats
+    signal: Floats
+    classes: int
+
+
 class Monitor:
     def __init__(self, loss: Loss) -> None:
         self.code, self.values = loss.code, np.zeros(HISTORY + _HISTORY)
@@ -72,24 +84,20 @@ class Monitor:
         alarms: Any = int(values[ALARMS]), int(values[LAST_ALARM]) or None
         return Progress(int(values[ROWS]), name, *means, *alarms)
 
-    def watch(self, rows: Rows, scores: Floats, learned: Flags, signal: Floats | None) -> None:
+    def bind(self, job: Job, signal: Floats | None) -> Callable[[], int]:
+        """A call for `watch`. The drift detector reads `signal`, or else the rows' losses."""
+        losses = np.empty(job.rows)
+        signal = losses if signal is None else signal
+        total, guess_loss, guess_metric, spare = self.by_class
+        tally = _Tally(self.values, total, guess_loss, guess_metric, losses, signal, len(total))
+        return bound(_watch, (job, tally, self.code), spare, np.zeros(1, np.int64))
+
+    def watch(self, call: Callable[[], int]) -> None:
         """Count the rows in, and turn their scores into predictions in place."""
-        state, done = self._state(len(scores), signal), 0
-        while (done := _watch(rows, scores, learned, *state, done)) < 0:
-            done = -done
-            self.look_for_drift()
+        while call():
+            self._look_for_drift()
 
-    def watcher(
-        self, rows: Rows, scores: Floats, learned: Flags, signal: Floats | None
-    ) -> Callable[[], int]:
-        """`watch`, bound to one row's buffers. A result below 0 calls for `look_for_drift`."""
-        return bound(_watch, rows, scores, learned, *self._state(1, signal), 0)
-
-    def _state(self, rows: int, signal: Floats | None) -> tuple[Any, ...]:
-        losses = np.empty(rows)
-        return self.code, self.values, self.by_class, losses, losses if signal is None else signal
-
-    def look_for_drift(self) -> None:
+    def _look_for_drift(self) -> None:
         """river is slow to import and to call, so it is asked only when the loss looks raised."""
         from river.drift import PageHinkley
 
@@ -167,21 +175,21 @@ def _expected(values: Pointer, z: float) -> float:
 
 
 @helper
-def _guess_classes(values: Pointer, code: LossCode, by_class: Floats, outputs: int) -> None:
+def _guess_classes(tally: _Tally, code: LossCode, outputs: int) -> None:
     """What predicting the class frequencies, or else the commonest class, costs for each class."""
-    classes, weight, best = by_class.shape[1], 0.0, 0
+    values, classes, weight, best = tally.values, tally.classes, 0.0, 0
     for k in span(0, classes):
-        weight += by_class[TOTAL, k]
-        best = k if by_class[TOTAL, k] > by_class[TOTAL, best] else best
+        weight += tally.total[k]
+        best = k if tally.total[k] > tally.total[best] else best
     prior = (weight + TINY) / (2 * values[ROWS] + 1)  # Half a row for each class.
     for k in span(0, classes):
-        share = (by_class[TOTAL, k] + prior) / (weight + classes * prior)
+        share = (tally.total[k] + prior) / (weight + classes * prior)
         z = math.log(share / (1 - share)) if values[LINK] == LOGIT else 2.0 * (k == best) - 1
         if code.kind == LOGISTIC:
             loss = -math.log(share)
         else:  # Against the rest, a wrong guess is wrong for two classes.
             loss = pointwise(code, 1.0 * (k > 0), z if k else -z)[0] * min(outputs, 2)
-        by_class[GUESS_LOSS, k], by_class[GUESS_METRIC, k] = loss + TINY, k == best
+        tally.guess_loss[k], tally.guess_metric[k] = loss + TINY, k == best
 
 
 @helper
@@ -226,49 +234,56 @@ def _close_window(values: Pointer) -> bool:
     return bool(values[CONCERN] > _THRESHOLD)
 
 
-@Boxed
+@helper
+def _count(values: Pointer, terms: Vector, weight: float, signal: float) -> bool:
+    """Add a row's losses and metrics to the sums. True if that fills the window."""
+    store(values, LOSS, load4(values, LOSS) + terms * weight)
+    store(values, RECENT + LOSS, load4(values, RECENT + LOSS) * _FADING + terms * weight)
+    values[WEIGHT] += weight
+    values[RECENT + WEIGHT] = values[RECENT + WEIGHT] * _FADING + weight
+    values[ROWS] += 1
+    values[WINDOW_ROWS] += 1
+    values[WINDOW_WEIGHT] += weight
+    if weight > 0:  # One wild row is no drift.
+        cap = 12 * values[USUAL] ** 3 if values[WINDOWS] > 4 and values[USUAL] > 0 else HUGE
+        values[WINDOW_LOSS] += weight * min(signal, cap)
+    # Windows lengthen with the stream, so that looking at them never costs much.
+    return bool(values[WINDOW_ROWS] >= min(32 + values[ROWS] * (1 / 1024), 128.0))
+
+
 @strict_kernel
-def _watch(box: Box) -> int:
-    """Returns the number of rows, or minus the number done if the drift detector should look."""
-    rows, scores, learned, code, state, by_class, losses, signal, first = box.contents
-    rows, by_class = borrow(rows), borrowed(by_class)
-    values, outputs, chances = pointer(state), scores.shape[1], by_class[SPARE]
-    is_plain = code.kind == LOGISTIC and outputs == 1
+def _watch(job_at: int, tally_at: int, code_at: int, chances: Floats, resume: Places) -> bool:
+    """True if it stopped for the drift detector to look. The next call then goes on from there."""
+    job, tally, code = unbox(job_at, Job), unbox(tally_at, _Tally), unbox(code_at, LossCode)
+    values, chances, first = tally.values, borrowed(chances), resume[0]
+    is_plain = code.kind == LOGISTIC and job.outputs == 1
     if is_plain and first == 0:
-        _judge_plain(pointer(rows.target), pointer(scores), pointer(losses), len(scores))
-    for i in span(first, len(scores)):
-        y, weight, offset = given_for(rows, i)
-        row = shifted(pointer(scores), i * outputs)
+        _judge_plain(job.target, job.scores, tally.losses, job.rows)
+    for i in span(first, job.rows):
+        row, scores = row_of(job, i), shifted(job.scores, i * job.outputs)
         if is_plain:
-            loss, metric = losses[i], 1.0 * ((row[0] > 0.5) == (y > 0))
+            loss, metric = tally.losses[i], 1.0 * ((scores[0] > 0.5) == (row.y > 0))
         else:
-            loss, metric = _judge(values, code, y if learned[i] else 0.0, row, outputs, chances)
-        if not learned[i]:
+            y = row.y if job.learned[i] else 0.0
+            loss, metric = _judge(values, code, y, scores, job.outputs, chances)
+        if not job.learned[i]:
             values[LEFT_OUT] += 1
             continue
         if values[CLASSIFIES]:
-            if by_class[GUESS_LOSS, 0] == 0:
-                _guess_classes(values, code, by_class, outputs)
-            base_loss, base_metric = by_class[GUESS_LOSS, int(y)], by_class[GUESS_METRIC, int(y)]
-            by_class[TOTAL, int(y)] += weight
+            if tally.guess_loss[0] == 0:
+                _guess_classes(tally, code, job.outputs)
+            label = int(row.y)
+            base_loss, base_metric = tally.guess_loss[label], tally.guess_metric[label]
+            tally.total[label] += row.weight
         else:
-            base_loss, base_metric = _guess_number(values, code, y, weight, offset)
-        losses[i] = loss = min(loss, HUGE * HUGE)
-        terms = vector4(loss, min(metric, HUGE), base_loss, base_metric) * weight
-        store(values, LOSS, load4(values, LOSS) + terms)
-        store(values, RECENT + LOSS, load4(values, RECENT + LOSS) * _FADING + terms)
-        values[WEIGHT] += weight
-        values[RECENT + WEIGHT] = values[RECENT + WEIGHT] * _FADING + weight
-        values[ROWS] += 1
-        values[WINDOW_ROWS] += 1
-        values[WINDOW_WEIGHT] += weight
-        if weight > 0:  # One wild row is no drift.
-            cap = 12 * values[USUAL] ** 3 if values[WINDOWS] > 4 and values[USUAL] > 0 else HUGE
-            values[WINDOW_LOSS] += weight * min(signal[i], cap)
-        # Windows lengthen with the stream, so that looking at them never costs much.
-        is_full = values[WINDOW_ROWS] >= min(32 + values[ROWS] * (1 / 1024), 128.0)
+            base_loss, base_metric = _guess_number(values, code, row.y, row.weight, row.offset)
+        tally.losses[i] = loss = min(loss, HUGE * HUGE)
+        terms = vector4(loss, min(metric, HUGE), base_loss, base_metric)
+        is_full = _count(values, terms, row.weight, tally.signal[i])
         if is_full or values[ROWS] < 32:
-            by_class[GUESS_LOSS, 0] = 0.0
+            tally.guess_loss[0] = 0.0
         if is_full and _close_window(values):
-            return -(i + 1)
-    return len(scores)
+            resume[0] = i + 1
+            return True
+    resume[0] = 0
+    return False

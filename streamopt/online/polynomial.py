@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from streamopt.data.block import Block, Floats
 from streamopt.model import Model, Polynomial
 from streamopt.model.container import State
 from streamopt.model.curvature import Curvature
-from streamopt.online.rows import HUGE, Flags, Places, Rows, frozen, given_for, is_usable
-from streamopt.online.rule import Part, Rule, moved, padded, rows_behind
+from streamopt.online.arrays import moved, padded
+from streamopt.online.boxes import bound, unbox
+from streamopt.online.rows import HUGE, Flags, Job, Places, Rows, frozen, is_usable, job_of, row_of
+from streamopt.online.rule import Part, Rule, rows_behind
 
 _MEAN, _COUNT = range(2)
 
@@ -64,15 +67,15 @@ class PolynomialRule:
         self.places, self._slots = places, np.argsort(places)
         self._is_in_order = bool((np.diff(places) > 0).all())
 
-    def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]:
-        return self._run, self.linear.call()
+    def bind(self, rows: Rows, scores: Floats, learned: Flags) -> Callable[[], int]:
+        return partial(self._run, rows, scores, learned)
 
-    def _run(self, rows: Rows, scores: Floats, learned: Flags, kernel: Any, arguments: Any) -> int:
+    def _run(self, rows: Rows, scores: Floats, learned: Flags) -> int:
         first = 0
         for tile in self._tiles(rows):
             part = slice(first, first + len(tile.dense))
             vectors = {name: getattr(rows, name)[part] for name in ("target", "weights", "offset")}
-            first += kernel(tile._replace(**vectors), scores[part], learned[part], *arguments)
+            first += self.linear.bind(tile._replace(**vectors), scores[part], learned[part])()
             if first < part.stop:
                 break
         return first
@@ -84,7 +87,7 @@ class PolynomialRule:
 
     def _dense_tiles(self, rows: Rows) -> Iterator[Rows]:
         filled, first = np.empty((len(rows.dense), self.running.shape[1])), 0
-        _fill_in(rows, self.running, filled)
+        bound(_fill_in, (job_of(rows, filled, np.empty(0, bool)),), self.running, filled)()
         for tile in self.polynomial.expand(Block(filled)):
             terms = tile.dense if self._is_in_order else tile.dense[:, self.places]
             starts = rows.starts[first : first + tile.rows + 1]
@@ -165,13 +168,14 @@ class PolynomialRule:
 
 
 @strict_kernel
-def _fill_in(rows: Rows, running: Floats, filled: Floats) -> None:
+def _fill_in(job_at: int, running: Floats, filled: Floats) -> None:
     """A missing value becomes the mean of its column so far, before any product is taken."""
-    for i in range(len(filled)):
-        y, weight, offset = given_for(rows, i)
-        counts = is_usable(y, weight, offset) and weight > 0
+    job = unbox(job_at, Job)
+    for i in range(job.rows):
+        row = row_of(job, i)
+        counts = is_usable(row) and row.weight > 0
         for j in range(filled.shape[1]):
-            value = rows.dense[i, j] if j < rows.dense.shape[1] else np.nan
+            value = job.dense[i * job.columns + j] if j < job.columns else np.nan
             filled[i, j] = value if value == value else running[_MEAN, j]
             if counts and abs(value) <= HUGE:
                 running[_COUNT, j] += 1

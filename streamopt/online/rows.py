@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from streamopt.compiled import helper, kernel
 from streamopt.data.block import Block, Floats
-from streamopt.vectors import borrowed
+from streamopt.online.boxes import is_given
+from streamopt.online.loops import span
+from streamopt.vectors import WIDE, Pointer, prefetch, shifted
 
 # Beyond these magnitudes, squares and products would leave the range of a float.
 HUGE, TINY = 1e100, 1e-100
 # Rows go to a kernel in slices of about this many values, so a converted copy stays small.
 _SLICE_VALUES = 1 << 20
-MOST_ROWS = _SLICE_VALUES // 16
 
 Flags = NDArray[np.bool_]
 Places = NDArray[np.integer[Any]]
@@ -31,6 +32,39 @@ class Rows(NamedTuple):
     target: Floats
     weights: Floats
     offset: Floats
+
+
+class Job(NamedTuple):
+    """Rows to be boxed, with room for their scores and for whether each was learned."""
+
+    dense: Floats
+    starts: NDArray[np.int64]
+    indices: NDArray[np.int32]
+    values: Floats
+    target: Floats
+    weights: Floats
+    offset: Floats
+    scores: Floats
+    learned: NDArray[np.uint8]
+    rows: int
+    columns: int
+    outputs: int
+
+
+class Row(NamedTuple):
+    """One row of a job, in a kernel."""
+
+    y: float
+    weight: float
+    offset: float
+    indices: Pointer
+    values: Pointer
+    entries: int
+
+
+def job_of(rows: Rows, scores: Floats, learned: Flags) -> Job:
+    count, outputs = scores.shape
+    return Job(*rows, scores, learned.view(np.uint8), count, rows.dense.shape[1], outputs)
 
 
 def frozen(values: Any, dtype: type[np.generic] = np.float64) -> Any:
@@ -71,26 +105,26 @@ def _sum(values: Floats) -> float:
 
 
 @helper
-def borrow(rows: Rows) -> Rows:
-    entries = borrowed(rows.starts), borrowed(rows.indices), borrowed(rows.values)
-    given = borrowed(rows.target), borrowed(rows.weights), borrowed(rows.offset)
-    return Rows(borrowed(rows.dense), *entries, *given)
+def row_of(job: Job, i: int) -> Row:
+    y = job.target[i] if is_given(job.target) else math.nan
+    weight = job.weights[i] if is_given(job.weights) else 1.0
+    offset = job.offset[i] if is_given(job.offset) else 0.0
+    first, last = (job.starts[i], job.starts[i + 1]) if is_given(job.starts) else (0, 0)
+    return Row(
+        y, weight, offset, shifted(job.indices, first), shifted(job.values, first), last - first
+    )
 
 
 @helper
-def entries_of(rows: Rows, i: int) -> tuple[int, int]:
-    """Where a row's sparse entries start and stop."""
-    return (rows.starts[i], rows.starts[i + 1]) if len(rows.starts) else (0, 0)
+def is_usable(row: Row) -> bool:
+    return abs(row.y) <= HUGE and row.weight <= HUGE and abs(row.offset) <= HUGE
 
 
 @helper
-def given_for(rows: Rows, i: int) -> tuple[float, float, float]:
-    """A row's target, weight and offset."""
-    target = rows.target[i] if len(rows.target) else math.nan
-    weight = rows.weights[i] if len(rows.weights) else 1.0
-    return target, weight, rows.offset[i] if len(rows.offset) else 0.0
-
-
-@helper
-def is_usable(target: float, weight: float, offset: float) -> bool:
-    return abs(target) <= HUGE and weight <= HUGE and abs(offset) <= HUGE
+def prefetch_next(job: Job, i: int, records: Pointer, length: int) -> None:
+    """Ask for the start of each record that the row after this one will need."""
+    if is_given(job.starts) and i + 1 < job.rows:
+        for entry in span(job.starts[i + 1], job.starts[i + 2]):
+            record = shifted(records, job.indices[entry] * length)
+            prefetch(record, 0)
+            prefetch(record, min(length - 1, WIDE + 1))

@@ -12,7 +12,8 @@ from streamopt.model.container import State
 from streamopt.model.curvature import Curvature
 from streamopt.model.fitted import Model
 from streamopt.model.losses import Loss
-from streamopt.online.rows import Flags, Places
+from streamopt.online.arrays import fill_from, joined, padded, reciprocal
+from streamopt.online.rows import Flags, Places, Rows
 from streamopt.online.scaling import CENTRE, INVERSE, MEAN, Scaler
 from streamopt.vectors import aligned, enlarged
 
@@ -53,12 +54,11 @@ class Rule(Protocol):
     def widen(self, dense: int, sparse: int) -> None:
         """Make room for at least so many features."""
 
-    def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]:
-        """A kernel and its last arguments, which hold until the rule next changes shape.
+    def bind(self, rows: Rows, scores: Floats, learned: Flags) -> Callable[[], int]:
+        """A call that scores each row and then learns it, good until the rule next changes shape.
 
-        `kernel(rows, scores, learned, *arguments)` scores each row and then learns it. It clears
-        `learned` for a row that it only scores, and returns how many rows it got through before
-        the weights diverged. A row with no target must leave the state as it was.
+        It clears `learned` for a row that it only scores, and returns how many rows it got through
+        before the weights diverged. A row with no target must leave the state as it was.
         """
 
     def parameters(self, dense: int, sparse: int) -> tuple[Floats, Floats]:
@@ -118,47 +118,49 @@ class LinearRule(ABC):
         return joined(coef, dense, on_sparse, sparse), intercept
 
     def fills(self, dense: int) -> Floats:
-        return padded(self.scaler.table[MEAN, 1:], dense)
+        return self.scaler.fills(dense)
 
     def to_state(self) -> State:
-        arrays = {name: getattr(self, name) for name in self.stored}
-        arrays |= {"scaler": self.scaler.table, "sparse": self.sparse[: self.sparse_width]}
-        return {name: array.copy() for name, array in arrays.items()}
+        return {name: array.copy() for name, array in self._arrays().items()}
 
     def restore(self, state: State) -> None:
-        """Kernels trust the arrays' shapes, so they must be those that growth would give."""
         self._set_outputs(np.zeros(len(state["dense"]), int))
         self.widen(state["scaler"].shape[1] - 1, len(state["sparse"]))
+        fill_from(state, self._arrays())
+
+    def _arrays(self) -> dict[str, Floats]:
         arrays = {name: getattr(self, name) for name in self.stored}
-        for name, array in (arrays | {"scaler": self.scaler.table, "sparse": self.sparse}).items():
-            if state[name].shape != array.shape:
-                raise ValueError(f"the learner's {name} array has the wrong shape")
-            array[...] = state[name]
+        return arrays | {"scaler": self.scaler.table, "sparse": self.sparse[: self.sparse_width]}
 
     def _set_outputs(self, sources: Places) -> None:
         """Make each output a copy of an old one."""
-        records = self.records[:, sources].reshape(self.sparse_width, len(sources) * self.fields)
-        self.sparse = enlarged(
-            np.hstack([self.sparse[: self.sparse_width, : self.header], records])
-        )
+        fields = self.header + np.add.outer(sources * self.fields, np.arange(self.fields))
+        columns = np.append(np.arange(self.header), fields)
+        self.sparse = enlarged(self.sparse[: self.sparse_width].take(columns, axis=1))
         self.dense = enlarged(self.dense[sources])
 
-    def _insert_output(self, place: int) -> float:
-        """Add a copy of an output at `place`. Returns the factor for scores that were one output's.
+    def add_class(self, place: int) -> None:
+        """Classes tend to arrive while most records are blank, so only the others are moved."""
+        width = self.sparse_width
+        (used,) = np.nonzero(self.sparse[:width].any(axis=1))
+        self.sparse, self.sparse_width = self.sparse[used], len(used)
+        self._insert_output(place)
+        self._start_output(place)
+        records, self.sparse = self.sparse, aligned(width, self.sparse.shape[1])
+        self.sparse[used], self.sparse_width = records, width
+
+    def _insert_output(self, place: int) -> None:
+        """Add a copy of an output at `place`.
 
         The odds between two classes become a score for each: half each for softmax, whole against
         the rest. The first class's is negative.
         """
         is_split = self.outputs == 1
-        self._set_outputs(
-            np.insert(np.zeros(2, int) if is_split else range(self.outputs), place, 0)
-        )
-        if not is_split:
-            return 1.0
-        factor = 0.5 if self.objective.loss.link == "logit" else 1.0
-        for output, sign in zip(np.delete(range(3), place), (-1, 1), strict=True):
-            self._multiply(output, sign * factor)
-        return factor
+        self._set_outputs(np.insert([0, 0] if is_split else range(self.outputs), place, 0))
+        if is_split:
+            factor = 0.5 if self.objective.loss.link == "logit" else 1.0
+            for output, sign in zip(np.delete(range(3), place), (-1, 1), strict=True):
+                self._multiply(output, sign * factor)
 
     def _unlikely(self, intercepts: Floats, rows: float) -> float:
         """The intercept of a class that so many rows have not shown."""
@@ -191,8 +193,7 @@ class LinearRule(ABC):
         sparse: Floats,
     ) -> Curvature:
         """A curvature with only a diagonal, from the precisions of each output's weights."""
-        inverse = self.scaler.table[INVERSE, 1:]
-        spread = np.divide(1, inverse, out=np.zeros(len(inverse)), where=inverse > 0)
+        spread = reciprocal(self.scaler.table[INVERSE, 1:])
         diagonal = joined(dense[:, 1:] * spread**2, widths[0], sparse, widths[1])
         none = np.zeros(0)
         return Curvature(
@@ -214,7 +215,8 @@ class LinearRule(ABC):
         return list(zip(slots, scalers, strict=True))
 
     @abstractmethod
-    def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]: ...
+    def _start_output(self, place: int) -> None:
+        """Make an output that of a class which no row has shown."""
 
     @abstractmethod
     def _open_slots(self, first: int) -> None:
@@ -234,28 +236,3 @@ def rows_behind(model: Model) -> int:
     if model.report is not None:
         return model.report.rows
     return 0 if model.curvature is None else round(model.curvature.weight)
-
-
-def padded(array: Floats, width: int) -> Floats:
-    """Cut or padded with zeros along the last axis."""
-    result = np.zeros((*array.shape[:-1], width))
-    result[..., : array.shape[-1]] = array[..., :width]
-    return result
-
-
-def joined(dense: Floats, dense_width: int, sparse: Floats, sparse_width: int) -> Floats:
-    return np.concatenate([padded(dense, dense_width), padded(sparse, sparse_width)], axis=-1)
-
-
-def moved(array: Floats, slots: Places, width: int) -> Floats:
-    """With each of the first entries of the last axis at its place among `width`."""
-    result = np.zeros((*array.shape[:-1], width))
-    result[..., slots] = array[..., : len(slots)]
-    return result
-
-
-def restated(weights: Floats, ratio: Floats, shift: Floats) -> Floats:
-    """Weights that give the same scores on new readings."""
-    result = weights * ratio
-    result[..., 0] += weights @ shift
-    return result

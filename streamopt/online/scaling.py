@@ -17,8 +17,9 @@ import numpy as np
 
 from streamopt.compiled import helper
 from streamopt.data.block import Floats
+from streamopt.online.arrays import padded
 from streamopt.online.loops import span
-from streamopt.online.rows import HUGE, TINY, Flags, Places, Rows
+from streamopt.online.rows import HUGE, TINY, Flags, Places
 from streamopt.vectors import (
     WIDE,
     Pointer,
@@ -38,8 +39,8 @@ from streamopt.vectors import (
 
 # Rows of the table. A column reads (value - CENTRE) · INVERSE; INVERSE is 0 while it is constant.
 # STILLNESS is near 1 for a column that has stayed near LATELY, although it does vary.
-MEAN, CENTRE, INVERSE, LIMIT, COUNT, ABSOLUTE, SQUARE, STILLNESS, LATELY = range(9)
-NEW_COUNT, NEW_SUM, NEW_ABSOLUTE, NEW_SQUARE, NEW_LOW, NEW_HIGH, COUNTERS = range(9, 16)
+MEAN, CENTRE, INVERSE, LIMIT, COUNT, ABSOLUTE, SQUARE, STILLNESS, LATELY, DOUBT = range(10)
+NEW_COUNT, NEW_SUM, NEW_ABSOLUTE, NEW_SQUARE, NEW_LOW, NEW_HIGH, COUNTERS = range(10, 17)
 # Entries of the COUNTERS row.
 MODE, SEEN, NEXT_REFRESH, VARYING = range(4)
 CENTRED, SCALED, UNTOUCHED = range(3)
@@ -50,6 +51,7 @@ RAW, READING, RATIO, SHIFT, IS_INTERCEPT = range(5)
 _TELLING_WINDOW, _LONGEST_WINDOW = 16, 256
 _REACH = 10.0  # A value beyond this many scales from the mean brings on a refresh,
 _WILD = 5.0  # and counts as no more than this many times that far.
+_HIDDEN = 64.0  # A scale this many times a window's whole range hides the column.
 _UNSEEN = -1.0  # A limit that any value exceeds.
 _ROUNDING = 1e-11  # Relative differences below this are not variation.
 _FARTHEST = 1e60
@@ -72,6 +74,14 @@ class Scaler:
     @property
     def slots(self) -> int:
         return int(self.table.shape[1])
+
+    @property
+    def arrays(self) -> tuple[Floats, Floats]:
+        """What `scales_of` takes."""
+        return self.table, self.scratch
+
+    def fills(self, columns: int) -> Floats:
+        return padded(self.table[MEAN, 1:], columns)
 
     def widen(self, columns: int) -> None:
         if columns >= (old := self.slots):
@@ -185,9 +195,8 @@ def scales_of(table: Floats, scratch: Floats) -> Scales:
 
 
 @helper
-def fetch(scales: Scales, rows: Rows, i: int) -> None:
-    columns = rows.dense.shape[1]
-    row = shifted(pointer(rows.dense), i * columns)
+def fetch(scales: Scales, dense: Pointer, columns: int, i: int) -> None:
+    row = shifted(dense, i * columns)
     for j in span(0, scales.slots, WIDE):  # The intercept and the padding read as missing.
         prefetch(row, _ROWS_AHEAD * columns + j)
         store(scales.raw, j, load_within(row, j - 1, columns))
@@ -207,7 +216,18 @@ def standardize(scales: Scales) -> bool:
 
 
 @helper
-def admit(scales: Scales) -> bool:
+def take_in(scales: Scales, restate: bool, every_column: bool) -> bool:
+    """Count the fetched row in, and refresh if told to. False if the row is too extreme."""
+    if restate and not _admit(scales):
+        return False
+    _observe(scales)
+    if restate:
+        _refresh(scales, every_column)
+    return True
+
+
+@helper
+def _admit(scales: Scales) -> bool:
     """Make room for a column's first value or first change. False if the row is too extreme."""
     table, n = scales.table, scales.slots
     for j in span(1, n):
@@ -228,7 +248,7 @@ def admit(scales: Scales) -> bool:
 
 
 @helper
-def observe(scales: Scales) -> None:
+def _observe(scales: Scales) -> None:
     table, n = scales.table, scales.slots
     for j in span(0, n, WIDE):
         at, raw = shifted(table, j), load8(scales.raw, j)
@@ -238,8 +258,9 @@ def observe(scales: Scales) -> None:
         store(at, NEW_SUM * n, load8(at, NEW_SUM * n) + deviation)
         store(at, NEW_ABSOLUTE * n, load8(at, NEW_ABSOLUTE * n) + abs(deviation))
         store(at, NEW_SQUARE * n, load8(at, NEW_SQUARE * n) + deviation * deviation)
-        store(at, NEW_LOW * n, min(load8(at, NEW_LOW * n), raw))
-        store(at, NEW_HIGH * n, max(load8(at, NEW_HIGH * n), raw))
+        # Adding zero keeps these from becoming masked stores, which are slow on AMD processors.
+        store(at, NEW_LOW * n, min(load8(at, NEW_LOW * n) + 0.0, raw))
+        store(at, NEW_HIGH * n, max(load8(at, NEW_HIGH * n) + 0.0, raw))
     scales.counters[SEEN] += 1
 
 
@@ -249,8 +270,8 @@ def is_due(scales: Scales) -> bool:
 
 
 @helper
-def refresh(scales: Scales, every_column: bool) -> None:
-    """Bring all columns up to date, or those that `admit` marked, and say how readings changed."""
+def _refresh(scales: Scales, every_column: bool) -> None:
+    """Bring all columns up to date, or those that `_admit` marked, and say how readings changed."""
     table, counters, n = scales.table, scales.counters, scales.slots
     for j in span(1, n):
         column = shifted(table, j)
@@ -291,8 +312,11 @@ def _fold_window(column: Pointer, n: int) -> float:
     square = (column[SQUARE * n] * old + column[NEW_SQUARE * n]) / count
     scale = square / absolute if absolute > 0 else 0.0
     least = _ROUNDING * abs(mean) + TINY
-    if new >= _TELLING_WINDOW and scale > 8 * absolute and 4 * least < high - low < scale / 64:
+    is_hidden = 4 * least < high - low < scale / (_HIDDEN + column[DOUBT * n])
+    if new >= _TELLING_WINDOW and scale > 8 * absolute and is_hidden:
         # A few wild values set the scale, and it hides how the column varies now: start afresh.
+        # If they come back they belong to the column, so each fresh start makes the next harder.
+        column[DOUBT * n] = _HIDDEN * (_HIDDEN + column[DOUBT * n])
         count, mean, scale = new, (low + high) / 2, (high - low) / 4
         absolute, square = scale, scale * scale
     if scale <= least and column[ABSOLUTE * n] == 0:

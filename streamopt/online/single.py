@@ -3,18 +3,23 @@
 import math
 import operator
 import struct
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamopt.data import Encoder
-from streamopt.online.boxes import bound
 from streamopt.online.engine import Engine
 from streamopt.online.rows import Rows, frozen
 from streamopt.online.rule import LinearRule
 
 _NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64])
 _GIVEN = 3  # The target, the weight and the offset come before the dense values.
+
+
+def _picker(names: list[str]) -> Callable[[Any], Sequence[Any]]:
+    """`itemgetter` gives no tuple for one name."""
+    return operator.itemgetter(*names) if len(names) > 1 else lambda x: (x[names[0]],)
 
 
 class SingleRow:
@@ -29,14 +34,12 @@ class SingleRow:
             {label: classes.place(label) for label in classes.seen} if loss.classifies else None
         )
         kinds = encoder.layout.kinds
-        is_numeric = len(kinds) > 1 and set(kinds.values()) == {"number"}
-        self._pick = operator.itemgetter(*kinds) if is_numeric else None
-        self._count, self._pack = len(kinds), struct.Struct(f"{_GIVEN + dense}d").pack_into
+        self._pick = _picker(list(kinds)) if set(kinds.values()) == {"number"} else None
+        self._is_bare = dense > 0 and not (kinds or sparse)
+        self._pack = struct.Struct(f"{_GIVEN + dense}d").pack_into
         self._numbers, starts = np.zeros(_GIVEN + dense), np.zeros(2, np.int64)
-        self._indices, self._values = (
-            np.zeros(2 * entries + 16, np.int32),
-            np.zeros(2 * entries + 16),
-        )
+        self._values = np.zeros(2 * entries + 16)
+        self._indices = self._values.astype(np.int32)
         self._starts, self.scores = starts.data, np.zeros(engine.outputs)
         self._bytes = self._numbers.data
         rows = Rows(
@@ -47,8 +50,8 @@ class SingleRow:
             *(frozen(self._numbers[at : at + 1]) for at in range(_GIVEN)),
         )
         engine.rule.widen(dense, sparse)
-        (kernel, arguments), own = engine.rule.call(), (rows, self.scores[None], np.zeros(1, bool))
-        self._run, self._watch = bound(kernel, *own, *arguments), engine.watcher(*own)
+        own = rows, self.scores[None], np.zeros(1, bool)
+        self._run, self._watch = engine.rule.bind(*own), engine.watcher(*own)
 
     def number_for(self, y: Any) -> float | None:
         """What a target stands for, or None if it needs a closer look."""
@@ -57,11 +60,16 @@ class SingleRow:
         return y if type(y) in _NUMBERS and self._lowest <= y < 1e300 else None
 
     def take_plain(self, x: Any, target: float = math.nan, weight: float = 1.0) -> bool:
-        """Take in a record if it has just the known columns and all are finite numbers."""
-        if self._pick is None or len(x) != self._count:
-            return False
+        """Take in a row if it has just the known columns and all are finite numbers."""
         try:
-            values = self._pick(x)
+            if isinstance(x, dict):
+                if self._pick is None or len(x) != self._widths[0]:
+                    return False
+                values = self._pick(x)
+            elif self._is_bare:
+                values = x.tolist() if isinstance(x, np.ndarray) else x
+            else:
+                return False
             self._pack(self._bytes, 0, target, weight, 0.0, *values)
             self._starts[1] = 0
             return math.isfinite(sum(values))
@@ -101,6 +109,5 @@ class SingleRow:
         """The prediction that was made before learning."""
         if not self._run():
             raise self._engine.divergence()
-        if self._watch() < 0:
-            self._engine.monitor.look_for_drift()
+        self._engine.monitor.watch(self._watch)
         return self.scores.item() if len(self.scores) == 1 else self.scores.tolist()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Classes:
     seen: tuple[Label, ...] = ()
     is_guessed: bool = False
 
-    @property
+    @cached_property
     def labels(self) -> list[Label]:
         """While only one of 0 and 1, False and True or -1 and 1 has come, the other is presumed."""
         if len(self.seen) != 1 or (only := self.seen[0]) not in (-1, 0, 1):

@@ -162,6 +162,46 @@ def test_one_wild_value_does_not_silence_its_column(row):
     assert wild < 1.01 * clean
 
 
+def test_wild_values_that_keep_coming_belong_to_their_column():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30_000, 2))
+    y = targets(2 * X.sum(axis=1), "logistic", rng)
+    X[::700, 0] = rng.choice([-3000, 3000], 43)
+    best = mean_loss(so.fit(X, y), X, y)
+    assert mean_loss(learned(X, y).model, X, y) < 1.05 * best
+
+
+@pytest.mark.parametrize("case", ["nearly separable", "heavy tails"])
+def test_large_weights_are_reached(case):
+    rng = np.random.default_rng(0)
+    X = (
+        rng.standard_t(1.5, (10_000, 10))
+        if case == "heavy tails"
+        else rng.normal(size=(10_000, 10))
+    )
+    z = X @ rng.normal(size=10) * (0.6 if case == "heavy tails" else 20)
+    y = targets(z, "logistic", rng)
+    truth = (np.logaddexp(0, z) - y * z).mean()
+    assert mean_loss(learned(X, y).model, X, y) < truth + 0.02
+
+
+def test_wandering_coefficients_are_followed_nearly_as_well_as_possible():
+    """With steps of deviation s, the best filter's squared error is about 1 + columns · s."""
+    rng = np.random.default_rng(0)
+    X, coef = rng.normal(size=(10_000, 10)), rng.normal(0, 0.02, (10_000, 10)).cumsum(axis=0)
+    y = targets((X * coef).sum(axis=1), "squared", rng)
+    assert ((so.Learner("squared").learn(X, y) - y)[2000:] ** 2).mean() < 1.1 * (1 + 10 * 0.02)
+
+
+def test_learners_whose_weights_grew_apart_merge_on_one_scale():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 5))
+    y = targets(X @ rng.normal(0, 10, 5), "logistic", rng)
+    for first, second in ((slice(30), slice(30, None)), (slice(30, None), slice(30))):
+        merged = learned(X[first], y[first]).merge(learned(X[second], y[second]))
+        assert mean_loss(merged.model, X, y) < 1.15 * mean_loss(learned(X, y).model, X, y)
+
+
 extreme = st.sampled_from([0.0, 1.0, -3.0, 1e-300, 1e-30, 1e9, -1e30, 1e99, 1e150, -1.7e308])
 
 

@@ -82,6 +82,31 @@ def test_plain_records_skip_the_encoder_and_nothing_changes():
         single.learn_one(rows[0] | {"a": np.inf, "d": 1.0}, 1)
 
 
+@pytest.mark.parametrize("form", [np.asarray, list, tuple])
+def test_rows_of_numbers_one_at_a_time_equal_a_batch(form):
+    X, y = arrays(rows=60, columns=3)
+    single = so.Learner("logistic")
+    single.learn_stream(zip(map(form, X), y, strict=True))
+    assert_same_model(single, in_pieces(so.Learner("logistic"), X, y, 60))
+    assert single.score_one(form(X[0])) == pytest.approx(single.model.predict_raw(X[:1]))
+    for bad in ([1.0, np.nan, 2.0], [1.0, 2.0]):
+        with pytest.raises(so.InputError):
+            single.learn_one(form(bad), 1)
+    assert single.rows == 60
+
+
+def test_the_predictor_is_the_model_without_its_curvature():
+    learner = in_pieces(so.Learner("logistic"), *arrays(rows=60), 60)
+    predictor = learner.predictor
+    assert (predictor.curvature, learner.model.curvature.weight) == (None, 60)
+    assert_same(predictor.coef, learner.model.coef)
+
+
+def test_columns_of_the_wrong_type_are_refused():
+    with pytest.raises(so.SettingsError, match="must be a Columns, not dict"):
+        so.Learner(columns={"drop": ["km"]})
+
+
 def test_a_saved_learner_goes_on_in_a_new_process(tmp_path):
     X, y = records()
     for number, optimizer in enumerate(EVERY_OPTIMIZER):

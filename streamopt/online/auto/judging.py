@@ -27,6 +27,7 @@ from streamopt.online.auto.layout import (
     MEAN_WEIGHT,
     MEMORY,
     SCORE,
+    SHARPNESS,
     SLOPE,
     SPREAD,
     STEP,
@@ -36,6 +37,7 @@ from streamopt.online.auto.layout import (
     TRUST,
     WORK,
     Bank,
+    Extras,
 )
 from streamopt.online.auto.upkeep import MOST_SHRINKAGE
 from streamopt.online.loops import span
@@ -56,7 +58,9 @@ def temper(bank: Bank) -> Vector:
     spread = load4(bank.work, SPREAD)
     for output in span(1, bank.outputs):
         spread = spread + load4(bank.work, output * WORK + SPREAD)
-    return 1.0 / math.sqrt(1.0 + spread * (load4(bank.values, CAUTION) * (1 / bank.outputs)))
+    sharpness = vector4(bank.values[SHARPNESS], 1.0, 1.0, 1.0)
+    caution = load4(bank.values, CAUTION) * (sharpness * sharpness) * (1 / bank.outputs)
+    return sharpness / math.sqrt(1.0 + spread * caution)
 
 
 @helper
@@ -76,7 +80,7 @@ def rough_logistic(y: float, z: Vector) -> tuple[Vector, Vector, Vector]:
 
 
 @helper
-def assess(bank: Bank, code: LossCode, y: float, chances: Floats) -> None:
+def assess(bank: Bank, code: LossCode, y: float, chances: Floats, extras: Extras) -> None:
     """Each filter's loss, slopes and curvatures. STIFFNESS is the curvature that limits a step."""
     work, outputs = bank.work, bank.outputs
     if outputs == 1 and (code.kind == LOGISTIC or code.kind == SQUARED):
@@ -89,24 +93,27 @@ def assess(bank: Bank, code: LossCode, y: float, chances: Floats) -> None:
         store(work, SLOPE, slopes)
         store(work, CURVATURE, curvatures)
         store(work, STIFFNESS, curvatures)
-        return
-    for member in span(0, FILTERS):
-        own = shifted(work, member)
-        if outputs > 1 and code.kind == LOGISTIC:
+    elif code.kind == LOGISTIC:
+        for member in span(0, FILTERS):
+            _assess_softmax(y, shifted(work, member), chances)
+    elif extras is not None:
+        for member in span(0, FILTERS):
+            own, loss = shifted(work, member), 0.0
             for k in span(0, outputs):
-                chances[k] = own[k * WORK + SCORE]
-            own[LOSS] = softmax(chances, int(y), chances)
-            for k in span(0, outputs):
-                own[k * WORK + SLOPE] = chances[k] - (k == y)
-                own[k * WORK + CURVATURE] = own[k * WORK + STIFFNESS] = chances[k] * (
-                    1 - chances[k]
-                )
-            continue
-        loss = 0.0
-        for k in span(0, outputs):
-            target = y if outputs == 1 else 1.0 * (k == y)
-            loss += _assess_one(bank.values, code, target, shifted(own, k * WORK))
-        own[LOSS] = loss
+                target = y if outputs == 1 else 1.0 * (k == y)
+                loss += _assess_one(bank.values, code, target, shifted(own, k * WORK))
+            own[LOSS] = loss
+
+
+@helper
+def _assess_softmax(y: float, work: Pointer, chances: Floats) -> None:
+    for k in span(0, len(chances)):
+        chances[k] = work[k * WORK + SCORE]
+    work[LOSS] = softmax(chances, int(y), chances)
+    for k in span(0, len(chances)):
+        own, chance = shifted(work, k * WORK), chances[k]
+        own[SLOPE] = chance - (k == y)
+        own[CURVATURE] = own[STIFFNESS] = chance * (1 - chance)
 
 
 @helper
@@ -131,7 +138,7 @@ def _assess_one(values: Pointer, code: LossCode, y: float, own: Pointer) -> floa
 
 
 @helper
-def _follow(mean: float, value: float, rate: float) -> float:
+def follow(mean: float, value: float, rate: float) -> float:
     """A step of a running mean that one wild value cannot run away with."""
     return mean + rate * ((min(value, 50 * mean) if mean > 0 else value) - mean)
 
@@ -152,12 +159,12 @@ def weigh(bank: Bank, y: float, weight: float) -> tuple[float, float]:
     trust, rate = load4(values, TRUST), max(min(3 * rate, 1.0), 0.02)
     usual = values[MEAN_CURVATURE] if values[MEAN_CURVATURE] > 0 else 1.0
     curvature = total(trust * load4(work, CURVATURE))
-    values[MEAN_CURVATURE] = _follow(values[MEAN_CURVATURE], curvature, rate)
-    values[MEAN_LOSS] = _follow(values[MEAN_LOSS], abs(total(trust * load4(work, LOSS))), rate)
+    values[MEAN_CURVATURE] = follow(values[MEAN_CURVATURE], curvature, rate)
+    values[MEAN_LOSS] = follow(values[MEAN_LOSS], abs(total(trust * load4(work, LOSS))), rate)
     if values[FAMILY] == COUNTS:
         return share, share / max(usual, 1.0)
     error = abs(total(trust * load4(work, SCORE)) - y)
-    values[MEAN_ERROR] = _follow(values[MEAN_ERROR], error, rate)
+    values[MEAN_ERROR] = follow(values[MEAN_ERROR], error, rate)
     return share, share / usual
 
 

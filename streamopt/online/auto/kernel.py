@@ -4,7 +4,8 @@ import math
 
 from streamopt.compiled import helper, strict_kernel
 from streamopt.data.block import Floats
-from streamopt.model.formulas import LossCode
+from streamopt.model.formulas import LOGISTIC, LossCode
+from streamopt.online.auto.adapting import match_drift, sharpen
 from streamopt.online.auto.judging import assess, plan_step, retrust, temper, weigh
 from streamopt.online.auto.layout import (
     AMOUNTS,
@@ -16,17 +17,18 @@ from streamopt.online.auto.layout import (
     FORGET,
     L1,
     L2,
+    LAST_SEEN,
     LOSS,
     SCORE,
     SLOPE,
+    SLOW,
     SPREAD,
-    STEADY_FILTERS,
     STEPS,
     STIFFNESS,
     TEMPER,
     WORK,
     Bank,
-    bank_of,
+    Extras,
     covariance_of,
     dense_of,
 )
@@ -34,32 +36,30 @@ from streamopt.online.auto.upkeep import (
     drop_covariances,
     follow_scaler,
     largest_stretch,
-    prefetch_records,
     pull_covered,
     stretch_sparse,
 )
 from streamopt.online.auto.weights import (
     find_gain,
     penalize_dense,
+    penalize_sparse,
     predict,
     score_dense,
     score_sparse,
     update_dense,
     update_sparse,
 )
-from streamopt.online.boxes import Box, Boxed
+from streamopt.online.boxes import unbox
 from streamopt.online.loops import span
-from streamopt.online.rows import HUGE, Rows, borrow, entries_of, given_for, is_usable
+from streamopt.online.rows import HUGE, Job, Row, is_usable, prefetch_next, row_of
 from streamopt.online.scaling import (
     VARYING,
     Scales,
-    admit,
     fetch,
     is_due,
-    observe,
-    refresh,
     scales_of,
     standardize,
+    take_in,
 )
 from streamopt.vectors import borrowed, load4, shifted, store, total, vector4
 
@@ -76,21 +76,19 @@ def _start_at_target(bank: Bank, scales: Scales, y: float, offset: float) -> Non
 
 @helper
 def _update(
-    bank: Bank, scales: Scales, code: LossCode, rows: Rows, i: int, chances: Floats
+    bank: Bank, scales: Scales, code: LossCode, row: Row, chances: Floats, extras: Extras
 ) -> bool:
     """Learn a scored row. False, with no weight moved, if its update would not be finite."""
-    y, weight, offset = given_for(rows, i)
-    first, last = entries_of(rows, i)
     for k in span(0, bank.outputs):
         at = k * WORK + SCORE
-        store(bank.work, at, load4(bank.work, at) * load4(bank.values, TEMPER) + offset)
+        store(bank.work, at, load4(bank.work, at) * load4(bank.values, TEMPER) + row.offset)
     for k in span(0, bank.outputs):
         work = shifted(bank.work, k * WORK)
-        spread = find_gain(bank, scales.x, k, rows.dense.shape[1] + 1)
+        spread = find_gain(bank, scales.x, k)
         if spread < 0:
             drop_covariances(bank, k)
         store(work, SPREAD, load4(work, SPREAD) + vector4(abs(spread), 0.0, 0.0, 0.0))
-    assess(bank, code, y, chances)
+    assess(bank, code, row.y, chances, extras)
     tempering = temper(bank)
     size = abs(load4(bank.work, LOSS))
     for k in span(0, bank.outputs):
@@ -101,67 +99,75 @@ def _update(
             for j in span(0, bank.covered):
                 covariance_of(bank, k)[1][j] = 0.0
         return False
-    share, evidence = weigh(bank, y, weight)
+    share, evidence = weigh(bank, row.y, row.weight)
     varying = scales.counters[VARYING]
-    drift_share = 1 / max(varying + (last - first), 1.0)
+    match_drift(bank)
+    if code.kind == LOGISTIC and bank.values[L1] + bank.values[L2] == 0:
+        sharpen(bank, row.offset, share)
+    drift_share = 1 / max(varying + row.entries, 1.0)
     for k in span(0, bank.outputs):
         plan_step(bank, k, tempering, evidence)
     bank.values[CLOCK] += evidence
     for k in span(0, bank.outputs):
         update_dense(bank, scales, k, drift_share)
-        if last > first:
-            update_sparse(bank, rows, first, last, k, drift_share)
-        if bank.values[L1] > 0 or bank.values[L2] > 0:
+        update_sparse(bank, row, k, drift_share)
+        if extras is not None and bank.values[L1] + bank.values[L2] > 0:
+            penalize_sparse(bank, row, k)
             penalize_dense(bank, scales, k, evidence)
-        if bank.values[L1] > 0:
-            pull_covered(bank, scales, k)
+            if bank.values[L1] > 0:
+                pull_covered(bank, scales, k)
+    for entry in span(0, row.entries):
+        if row.values[entry] != 0:
+            bank.sparse[row.indices[entry] * bank.record + LAST_SEEN] = bank.values[CLOCK]
     retrust(bank, tempering, share, varying + 1)
     return True
 
 
-@Boxed
 @strict_kernel
-def learn_rows(box: Box) -> int:
+def learn_rows(
+    job_at: int,
+    bank_at: int,
+    code_at: int,
+    table: Floats,
+    scratch: Floats,
+    chances: Floats,
+    extras: Extras,
+) -> int:
     """Score each row and then learn it. Returns the number of rows, which is all of them."""
-    rows, scores, learned, code, table, scratch, state, work, chances, drift_signal = box.contents
-    values, dense, covariance, marks, sparse = state
-    rows, chances, scales = borrow(rows), borrowed(chances), scales_of(table, scratch)
-    bank = bank_of(values, dense, covariance, marks, sparse, work)
-    for i in span(0, len(scores)):
-        y, weight, offset = given_for(rows, i)
-        first, last = entries_of(rows, i)
-        fetch(scales, rows, i)
-        prefetch_records(bank, rows, first, last)
-        unusual, stretch = standardize(scales), largest_stretch(bank, rows, first, last)
-        learned[i] = is_usable(y, weight, offset) and stretch <= HUGE
-        regular = is_due(scales)
-        restate = unusual or regular or values[FORGET] > 0
+    job, bank, code = unbox(job_at, Job), unbox(bank_at, Bank), unbox(code_at, LossCode)
+    chances, scales = borrowed(chances), scales_of(table, scratch)
+    for i in span(0, job.rows):
+        row, scores = row_of(job, i), shifted(job.scores, i * bank.outputs)
+        fetch(scales, job.dense, job.columns, i)
+        prefetch_next(job, i, bank.sparse, bank.record)
+        unusual, stretch = standardize(scales), largest_stretch(bank, row)
+        job.learned[i] = usable = is_usable(row) and stretch <= HUGE
+        regular, passes = is_due(scales), not usable or row.weight == 0
+        restate = unusual or regular or bank.values[FORGET] > 0
         # Upkeep may move the weights, so such a row is scored before it.
-        early = restate or stretch > 2 or not learned[i] or weight == 0
+        early = restate or stretch > 2 or passes
         if early:
             for k in span(0, bank.outputs):
-                scores[i, k] = predict(bank, scales.x, rows, first, last, k) + offset
-            if not learned[i] or weight == 0:
+                scores[k] = predict(bank, scales.x, row, k) + row.offset
+            if passes:
                 continue
-            if restate and not admit(scales):
-                learned[i] = False
-                continue
-            stretch_sparse(bank, rows, first, last)
-        observe(scales)
+        if not take_in(scales, restate, regular):
+            job.learned[i] = False
+            continue
+        if stretch > 2:
+            stretch_sparse(bank, row)
         if restate:
-            refresh(scales, regular)
             follow_scaler(bank, scales, regular)
             standardize(scales)
-            if values[STEPS] == 0:
-                _start_at_target(bank, scales, y, offset)
+            if bank.values[STEPS] == 0:
+                _start_at_target(bank, scales, row.y, row.offset)
         for k in span(0, bank.outputs):
             score_dense(bank, scales.x, k)
-            if last > first:
-                score_sparse(bank, rows, first, last, k)
+            score_sparse(bank, row, k)
             if not early:
                 blended = total(load4(bank.work, k * WORK + SCORE) * load4(bank.values, BLEND))
-                scores[i, k] = blended + offset
-        learned[i] = _update(bank, scales, code, rows, i, chances)
+                scores[k] = blended + row.offset
+        job.learned[i] = _update(bank, scales, code, row, chances, extras)
         # The blend recovers from a change too soon for its loss to show it. The slow filter's does.
-        drift_signal[i] = bank.work[LOSS + STEADY_FILTERS]
-    return len(scores)
+        bank.drift_signal[i] = bank.work[LOSS + SLOW]
+    return int(job.rows)

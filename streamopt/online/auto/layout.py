@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from streamopt.compiled import helper
 from streamopt.data.block import Floats
-from streamopt.vectors import Pointer, pointer, shifted
+from streamopt.vectors import Pointer, shifted
 
 FILTERS = 4
-STEADY_FILTERS = 2  # The first ones, which assume no drift.
+SLOW = 2  # The filter that drifts slowly. Those before it assume no drift, and the last is fast.
 # The covariance costs its square in work for each row, so it stops at this many slots.
 COVERED_SLOTS = 128
 
@@ -22,6 +22,7 @@ MEAN, VARIANCE, PULL, SHOWN = range(4)
 FIELDS = 4
 # covariance[output] has a row for each covered slot, and then these. The stored matrix exceeds the
 # true one by the square of PENDING, which is taken off during the next row's trip through it.
+# That trip keeps only the lower triangle up to date.
 PENDING, GAIN = range(2)
 # marks[mark, slot]: the inverse scale that the prior was set for, and the clock when L2 was paid.
 ANCHOR, PAID = range(2)
@@ -36,8 +37,8 @@ SCALE, LAST_SEEN, HEADER = range(3)
 ) = range(0, 12 * FILTERS, FILTERS)  # fmt: skip
 (
     FAMILY, L1, L2, LEAST_NOISE, STEPS, MEMORY, CLOCK, MEAN_WEIGHT, MEAN_CURVATURE, MEAN_ERROR,
-    MEAN_LOSS, FORGET, VALUES,
-) = range(12 * FILTERS, 12 * FILTERS + 13)  # fmt: skip
+    MEAN_LOSS, FORGET, SHARPNESS, FIRMNESS, LEAST_DRIFT, MEAN_HINT, VALUES,
+) = range(12 * FILTERS, 12 * FILTERS + 17)  # fmt: skip
 CLASSES, AMOUNTS, COUNTS = range(3)
 
 # work[output]: vectors across the filters that last for one row.
@@ -45,32 +46,26 @@ SCORE, SPREAD, SLOPE, CURVATURE, STIFFNESS, LOSS, STEP, INFORMATION = range(0, 8
 WORK = 8 * FILTERS
 
 
+# None leaves the penalties, and all losses but the logistic and the squared, out of the compiled
+# code, which shortens the usual first use.
+Extras = bool | None
+
+
 class Bank(NamedTuple):
     """The filters, as kernels see them."""
 
-    values: Pointer
-    dense: Pointer
-    covariance: Pointer
-    marks: Pointer
-    sparse: Pointer
-    work: Pointer
+    values: Floats
+    dense: Floats
+    covariance: Floats
+    marks: Floats
+    sparse: Floats
+    work: Floats
+    drift_signal: Floats
     outputs: int
     slots: int
     covered: int
     record: int  # the length of a sparse feature's record
     fields: int  # the length of one output's part of it
-
-
-@helper
-def bank_of(
-    values: Floats, dense: Floats, covariance: Floats, marks: Floats, sparse: Floats, work: Floats
-) -> Bank:
-    outputs, record = dense.shape[0], sparse.shape[1]
-    return Bank(
-        pointer(values), pointer(dense), pointer(covariance), pointer(marks), pointer(sparse),
-        pointer(work), outputs, dense.shape[3], covariance.shape[2], record,
-        (record - HEADER) // outputs,
-    )  # fmt: skip
 
 
 @helper

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamopt.compiled import strict_kernel
 from streamopt.data.block import Floats
+from streamopt.online.arrays import moved, restated
 from streamopt.online.auto import layout as at
 from streamopt.online.auto.layout import (
     FILTERS,
@@ -22,7 +23,7 @@ from streamopt.online.auto.layout import (
 )
 from streamopt.online.loops import span
 from streamopt.online.rows import TINY, Places
-from streamopt.online.rule import Part, moved, restated
+from streamopt.online.rule import Part
 from streamopt.online.scaling import INVERSE, Scaler
 from streamopt.vectors import load4, pointer, shifted, store
 
@@ -84,7 +85,8 @@ def merge_sparse(into: Filters, parts: Sequence[Part[Filters]], since: float) ->
     for part in parts:
         records = part.rule.sparse[: len(part.sparse)]
         places = np.array(part.sparse[: len(records)], np.int64)
-        _fold_in(into.sparse, voices, records, places, since, into.fields)
+        if len(records):  # Loading a process's first kernel takes a third of a second.
+            _fold_in(into.sparse, voices, records, places, since, into.fields)
 
 
 @strict_kernel

@@ -1,19 +1,23 @@
 """The filters as an update rule: their tuning, their growth, and the hand-over from a batch fit."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from streamopt.data.block import Floats
 from streamopt.model.curvature import Curvature
 from streamopt.model.fitted import Model
+from streamopt.model.formulas import LOGISTIC, SQUARED
+from streamopt.online.arrays import reciprocal
 from streamopt.online.auto import layout as at
 from streamopt.online.auto.kernel import learn_rows
 from streamopt.online.auto.layout import FILTERS, MEAN, PULL, SHOWN, VARIANCE
 from streamopt.online.auto.merging import invert, merge_dense, merge_sparse
-from streamopt.online.rows import MOST_ROWS, TINY, Places
+from streamopt.online.boxes import bound
+from streamopt.online.rows import TINY, Flags, Places, Rows, job_of
 from streamopt.online.rule import LinearRule, Objective, Part, rows_behind
 from streamopt.online.scaling import INVERSE, Scaler
 from streamopt.vectors import WIDE, aligned, enlarged
@@ -65,10 +69,10 @@ class Filters(LinearRule):
         if loss.name != "logistic":  # Only its slope is bounded enough for an undamped step.
             self.vector(at.DAMPING)[:] = 1.0
         self.vector(at.TRUST)[:] = self.vector(at.BLEND)[:] = 1 / FILTERS
-        self.vector(at.TEMPER)[:] = 1.0
+        self.vector(at.TEMPER)[:] = values[at.SHARPNESS] = 1.0
+        values[at.LEAST_DRIFT] = values[at.DRIFT + at.SLOW]
         self.covariance, self.marks = aligned(1, WIDE + 2, WIDE), aligned(2, WIDE)
         self.marks[at.ANCHOR, 0] = objective.intercept
-        self.drift_signal = np.empty(MOST_ROWS)
         self._reset_output(0)
 
     def vector(self, name: int) -> Floats:
@@ -81,21 +85,29 @@ class Filters(LinearRule):
     def matrices(self) -> Floats:
         """Each output's covariance, with its pending correction made."""
         pending = self.covariance[:, self.covered + at.PENDING]
-        matrices: Floats = self.covariance[:, : self.covered]
+        stored = self.covariance[:, : self.covered]
+        matrices: Floats = np.where(np.tri(self.covered, dtype=bool), stored, stored.mT)
         return matrices - pending[:, :, None] * pending[:, None, :]
 
     def sparse_field(self, field: int) -> Floats:
         """A view by feature, output and filter."""
         return self.records[:, :, field * FILTERS : (field + 1) * FILTERS]
 
-    def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]:
-        state = self.values, self.dense, self.covariance, self.marks, self.sparse
-        scratch = aligned(self.outputs, at.WORK), np.empty(self.outputs), self.drift_signal
-        scaler = self.scaler.table, self.scaler.scratch
-        return learn_rows, (self.objective.loss.code, *scaler, state, *scratch)
+    def bind(self, rows: Rows, scores: Floats, learned: Flags) -> Callable[[], int]:
+        objective, job, outputs = self.objective, job_of(rows, scores, learned), self.outputs
+        self.drift_signal = np.empty(job.rows)
+        bank = at.Bank(
+            self.values, self.dense, self.covariance, self.marks, self.sparse,
+            aligned(outputs, at.WORK), self.drift_signal,
+            outputs, self.scaler.slots, self.covered, self.sparse.shape[1],
+            self.fields,
+        )  # fmt: skip
+        code = objective.loss.code
+        is_usual = code.kind in (LOGISTIC, SQUARED) and not objective.l1 + objective.l2
+        rest = *self.scaler.arrays, np.empty(outputs), None if is_usual else True
+        return bound(learn_rows, (job, bank, code), *rest)
 
-    def add_class(self, place: int) -> None:
-        self._insert_output(place)
+    def _start_output(self, place: int) -> None:
         others = np.delete(self.dense[:, :, MEAN, 0], place, axis=0)
         self._reset_output(place)
         if self.objective.intercept:
@@ -104,6 +116,8 @@ class Filters(LinearRule):
 
     def merge(self, parts: Sequence[Part[Self]], since: Self | None) -> None:
         """Average the evidence. What the parts share then counts once, however often they merge."""
+        sharpness = self.values[at.SHARPNESS]
+        parts = [replace(part, rule=part.rule._with_sharpness(sharpness)) for part in parts]
         values = np.array([part.rule.values for part in parts])
         merge_dense(self, parts, self._pool_scalers(parts))
         merge_sparse(self, parts, 0.0 if since is None else since.values[at.CLOCK])
@@ -115,14 +129,28 @@ class Filters(LinearRule):
         seen = self.sparse[: self.sparse_width, at.LAST_SEEN]
         np.minimum(seen, clock, out=seen)
 
+    def _with_sharpness(self, sharpness: float) -> Self:
+        """The same beliefs, with the first filter's weights stated for another factor."""
+        if (ratio := self.values[at.SHARPNESS] / sharpness) == 1:
+            return self
+        own = copy.deepcopy(self)
+        for field, factor in ((MEAN, ratio), (VARIANCE, ratio**2)):
+            own.dense[:, 0, field] *= factor
+            own.sparse_field(field)[:, :, 0] *= factor
+        own.covariance[:, : own.covered] *= ratio**2
+        own.covariance[:, own.covered :] *= ratio
+        own.values[[at.SHARPNESS, at.TEMPER, at.BLEND]] /= ratio
+        return own
+
     def curvature(self, dense: int, sparse: int, mean_loss: float) -> Curvature | None:
         weight = self.values[at.STEPS] * self.values[at.MEAN_WEIGHT]
         if weight == 0:
             return None
-        unit, precision = weight / self.values[at.CLOCK], invert(self.matrices())
-        on_readings = _reciprocal(self.dense[:, 0, VARIANCE])
+        unit = weight / self.values[at.CLOCK] / self.values[at.SHARPNESS] ** 2
+        precision = invert(self.matrices())
+        on_readings = reciprocal(self.dense[:, 0, VARIANCE])
         on_readings[:, : self.covered] = precision.diagonal(axis1=1, axis2=2)
-        on_sparse = _reciprocal(self.sparse_field(VARIANCE)[:, :, 0].T)
+        on_sparse = reciprocal(self.sparse_field(VARIANCE)[:, :, 0].T)
         known = self._describe(
             (dense, sparse), weight, mean_loss, on_readings * unit, on_sparse * unit
         )
@@ -144,6 +172,7 @@ class Filters(LinearRule):
         self.sparse_field(MEAN)[:] = coef[:, dense:].T[:, :, None]
         values[at.STEPS] = values[at.MEMORY] = rows_behind(model) or _ROWS_ASSUMED
         values[at.MEAN_WEIGHT], values[at.CLOCK] = 1.0, values[at.STEPS]
+        values[at.FIRMNESS] = values[at.STEPS]
         self.vector(at.TRUST)[:] = self.vector(at.BLEND)[:] = np.eye(FILTERS)[0]
         if model.curvature is not None:
             self._take_curvature(model.curvature, dense)
@@ -165,7 +194,7 @@ class Filters(LinearRule):
         values[at.CLOCK] = known.weight * unit
         # Sparse features are not centred here.
         on_sparse = known.diagonal[:, dense:-1] + known.centre[dense:] ** 2 * known.diagonal[:, -1:]
-        self.sparse_field(VARIANCE)[:] = _reciprocal(on_sparse.T * unit)[:, :, None]
+        self.sparse_field(VARIANCE)[:] = reciprocal(on_sparse.T * unit)[:, :, None]
         factor = self.marks[at.ANCHOR] * np.sqrt(unit)
         diagonal = np.zeros((self.outputs, self.scaler.slots))
         diagonal[:, : dense + 1] = np.roll(known.diagonal, 1, axis=1)[:, : dense + 1]
@@ -188,7 +217,7 @@ class Filters(LinearRule):
         np.fill_diagonal(self.covariance[output, : self.covered], own[0, VARIANCE, : self.covered])
         self.records[:, output] = 0.0
         squares = self.sparse[: self.sparse_width, at.SCALE, None] ** 2
-        self.sparse_field(VARIANCE)[:, output] = self.vector(at.SPARSE_PRIOR) * _reciprocal(squares)
+        self.sparse_field(VARIANCE)[:, output] = self.vector(at.SPARSE_PRIOR) * reciprocal(squares)
 
     def priors(self) -> Floats:
         """Each filter's prior variance for each dense slot."""
@@ -217,8 +246,3 @@ class Filters(LinearRule):
         self.dense[output, :, PULL] *= np.sign(factor)
         self.sparse_field(MEAN)[:, output] *= factor
         self.sparse_field(PULL)[:, output] *= np.sign(factor)
-
-
-def _reciprocal(values: Floats) -> Floats:
-    """With zero for zero."""
-    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)

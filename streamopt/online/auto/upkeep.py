@@ -18,8 +18,8 @@ from streamopt.online.auto.layout import (
     PULL,
     SCALE,
     SHOWN,
+    SLOW,
     SPARSE_PRIOR,
-    STEADY_FILTERS,
     VARIANCE,
     Bank,
     covariance_of,
@@ -27,9 +27,9 @@ from streamopt.online.auto.layout import (
 )
 from streamopt.online.auto.weights import pull_to_zero, shrink
 from streamopt.online.loops import span
-from streamopt.online.rows import Rows
+from streamopt.online.rows import Row
 from streamopt.online.scaling import CENTRE, INVERSE, LATELY, STILLNESS, Scales
-from streamopt.vectors import WIDE, Pointer, load4, load8, prefetch, shifted, store
+from streamopt.vectors import WIDE, Pointer, load4, load8, shifted, store
 
 # One observation may shrink a variance by this factor at most, which keeps it above rounding error.
 MOST_SHRINKAGE = 1 - 1e-9
@@ -44,8 +44,7 @@ def follow_scaler(bank: Bank, scales: Scales, regular: bool) -> None:
     """Restate the weights for the new readings, and keep each prior in step with its scale."""
     n = bank.slots
     for output in span(0, bank.outputs):
-        matrix, pending, _ = covariance_of(bank, output)
-        _take_square(matrix, pending, bank.covered)
+        _complete(bank, output)
         for j in span(1, n):
             if scales.ratio[j] != 1 or scales.shift[j] != 0:
                 _restate(bank, output, j, scales.ratio[j], scales.shift[j])
@@ -69,6 +68,17 @@ def follow_scaler(bank: Bank, scales: Scales, regular: bool) -> None:
         bank.marks[PAID * n + j] = bank.values[CLOCK]
         for output in span(0, bank.outputs):
             _adjust_prior(bank, output, j, growth, stale, owed)
+
+
+@helper
+def _complete(bank: Bank, output: int) -> Pointer:
+    """An output's covariance, with both triangles up to date and nothing pending."""
+    n, (matrix, pending, _) = bank.covered, covariance_of(bank, output)
+    for j in span(1, n):
+        for k in span(0, j):
+            matrix[k * n + j] = matrix[j * n + k]
+    _take_square(matrix, pending, n)
+    return matrix
 
 
 @helper
@@ -115,7 +125,7 @@ def _calm(bank: Bank, output: int, j: int, column: Pointer) -> None:
     """
     n = bank.slots
     reading = (column[LATELY * n] - column[CENTRE * n]) * column[INVERSE * n]
-    for member in span(STEADY_FILTERS, FILTERS):
+    for member in span(SLOW, FILTERS):
         own, share = dense_of(bank, output, member), column[STILLNESS * n] / 2
         own[MEAN * n] += own[MEAN * n + j] * share * reading
         own[MEAN * n + j] *= 1 - share
@@ -181,8 +191,7 @@ def drop_covariances(bank: Bank, output: int) -> None:
 def pull_covered(bank: Bank, scales: Scales, output: int) -> None:
     """One sweep of coordinate ascent on the dual of the L1 problem that the covariance defines."""
     n, covered, own = bank.slots, bank.covered, dense_of(bank, output, 0)
-    matrix, pending, _ = covariance_of(bank, output)
-    _take_square(matrix, pending, covered)
+    matrix = _complete(bank, output)
     for j in span(1, covered):
         budget = bank.values[L1] * bank.values[CLOCK] * scales.table[INVERSE * n + j]
         old = own[PULL * n + j]
@@ -193,30 +202,22 @@ def pull_covered(bank: Bank, scales: Scales, output: int) -> None:
 
 
 @helper
-def prefetch_records(bank: Bank, rows: Rows, first: int, last: int) -> None:
-    """Ask for the records of as many entries again, which are about the next row's."""
-    for entry in span(last, min(2 * last - first, len(rows.indices))):
-        prefetch(bank.sparse, rows.indices[entry] * bank.record)
-        prefetch(bank.sparse, rows.indices[entry] * bank.record + WIDE + 1)
-
-
-@helper
-def largest_stretch(bank: Bank, rows: Rows, first: int, last: int) -> float:
+def largest_stretch(bank: Bank, row: Row) -> float:
     """The greatest ratio of a sparse value to its feature's scale, or to 1 for a new feature."""
     stretch = 0.0
-    for entry in span(first, last):
-        scale, size = bank.sparse[rows.indices[entry] * bank.record], abs(rows.values[entry])
+    for entry in span(0, row.entries):
+        scale, size = bank.sparse[row.indices[entry] * bank.record], abs(row.values[entry])
         if size > 2 * scale:
             stretch = max(stretch, size / scale if scale > 0 else size)
     return stretch
 
 
 @helper
-def stretch_sparse(bank: Bank, rows: Rows, first: int, last: int) -> None:
+def stretch_sparse(bank: Bank, row: Row) -> None:
     """Raise the scale of features that have outgrown it, by steps, so one outlier does little."""
-    for entry in span(first, last):
-        record = shifted(bank.sparse, rows.indices[entry] * bank.record)
-        old, size = record[SCALE], abs(rows.values[entry])
+    for entry in span(0, row.entries):
+        record = shifted(bank.sparse, row.indices[entry] * bank.record)
+        old, size = record[SCALE], abs(row.values[entry])
         if 0 < 2 * old < size:
             record[SCALE] = new = min(size, 4 * old)
             precision = (new * new - old * old) / load4(bank.values, SPARSE_PRIOR)

@@ -20,9 +20,9 @@ from streamopt.online.auto.layout import (
     SCALE,
     SCORE,
     SHOWN,
+    SLOW,
     SPARSE_PRIOR,
     SPREAD,
-    STEADY_FILTERS,
     STEP,
     VARIANCE,
     WORK,
@@ -31,7 +31,7 @@ from streamopt.online.auto.layout import (
     dense_of,
 )
 from streamopt.online.loops import span
-from streamopt.online.rows import TINY, Rows
+from streamopt.online.rows import TINY, Row
 from streamopt.online.scaling import INVERSE, Scales
 from streamopt.vectors import (
     WIDE,
@@ -49,7 +49,7 @@ from streamopt.vectors import (
 
 
 @helper
-def predict(bank: Bank, x: Pointer, rows: Rows, first: int, last: int, output: int) -> float:
+def predict(bank: Bank, x: Pointer, row: Row, output: int) -> float:
     """The blended score alone. Changes nothing."""
     n, score = bank.slots, 0.0
     for member in span(0, FILTERS):
@@ -57,11 +57,9 @@ def predict(bank: Bank, x: Pointer, rows: Rows, first: int, last: int, output: i
         for j in span(0, n, WIDE):
             sums = sums + load8(own, MEAN * n + j) * load8(own, SHOWN * n + j) * load8(x, j)
         score += bank.values[BLEND + member] * total(sums)
-    for entry in span(first, last):
-        means = load4(
-            bank.sparse, rows.indices[entry] * bank.record + HEADER + output * bank.fields
-        )
-        score += total(means * load4(bank.values, BLEND)) * rows.values[entry]
+    for entry in span(0, row.entries):
+        means = load4(bank.sparse, row.indices[entry] * bank.record + HEADER + output * bank.fields)
+        score += total(means * load4(bank.values, BLEND)) * row.values[entry]
     return score
 
 
@@ -91,46 +89,51 @@ def _add_terms(
 
 
 @helper
-def find_gain(bank: Bank, x: Pointer, output: int, used: int) -> float:
+def find_gain(bank: Bank, x: Pointer, output: int) -> float:
     """One trip through the covariance applies the last row's correction and finds this row's gain.
 
+    It takes the lower triangle in squares of four, each of which stands for its mirror image too.
     Returns the variance that the covered weights give the first filter's score.
     """
-    n, spreads = bank.covered, zeros8()
+    n, zeros = bank.covered, vector4(0.0, 0.0, 0.0, 0.0)
     matrix, pending, gain = covariance_of(bank, output)
-    for k in span(0, n, 3 * WIDE):  # Up to three vectors of columns share each row's factors.
-        cells, has_b, has_c = shifted(matrix, k), k + WIDE < n, k + 2 * WIDE < n
-        at_b, at_c = k + WIDE * has_b, k + 2 * WIDE * has_c
-        for_a, for_b, for_c = load8(pending, k), load8(pending, at_b), load8(pending, at_c)
-        a = b = c = zeros8()
-        for j in span(0, min(used, n)):
-            factor, reading = pending[j], x[j]
-            a = a + _corrected(cells, 0, for_a, factor) * reading
-            if has_b:
-                b = b + _corrected(cells, WIDE, for_b, factor) * reading
-            if has_c:
-                c = c + _corrected(cells, 2 * WIDE, for_c, factor) * reading
-            cells = shifted(cells, n)
-        store(gain, at_c, c)
-        store(gain, at_b, b)
-        store(gain, k, a)
-        spreads = spreads + (a * load8(x, k) + b * load8(x, at_b) + c * load8(x, at_c))
+    for j in span(0, n, 4):
+        a = b = c = d = zeros
+        p, q, r, s = pending[j], pending[j + 1], pending[j + 2], pending[j + 3]
+        t, u, v, w = x[j], x[j + 1], x[j + 2], x[j + 3]
+        for k in span(0, j + 4, 4):
+            cells, correction = shifted(matrix, j * n + k), load4(pending, k)
+            readings, sums = load4(x, k), load4(gain, k)
+            line = _corrected(cells, correction, p)
+            a, sums = a + line * readings, sums + line * t
+            line = _corrected(shifted(cells, n), correction, q)
+            b, sums = b + line * readings, sums + line * u
+            line = _corrected(shifted(cells, 2 * n), correction, r)
+            c, sums = c + line * readings, sums + line * v
+            line = _corrected(shifted(cells, 3 * n), correction, s)
+            d = d + line * readings
+            store(gain, k, sums + line * w)
+        # This replaces the sums above, so the square on the diagonal counts once.
+        store(gain, j, vector4(total(a), total(b), total(c), total(d)))
+    spreads = zeros8()
+    for j in span(0, n, WIDE):
+        spreads = spreads + load8(gain, j) * load8(x, j)
     return float(total(spreads))
 
 
 @helper
-def _corrected(cells: Pointer, at: int, correction: Vector, factor: float) -> Vector:
-    corrected = load8(cells, at) - correction * factor
-    store(cells, at, corrected)
+def _corrected(cells: Pointer, correction: Vector, factor: float) -> Vector:
+    corrected = load4(cells, 0) - correction * factor
+    store(cells, 0, corrected)
     return corrected
 
 
 @helper
-def score_sparse(bank: Bank, rows: Rows, first: int, last: int, output: int) -> None:
+def score_sparse(bank: Bank, row: Row, output: int) -> None:
     work, at = shifted(bank.work, output * WORK), HEADER + output * bank.fields
     scores, spreads = load4(work, SCORE), load4(work, SPREAD)
-    for entry in span(first, last):
-        record, x = shifted(bank.sparse, rows.indices[entry] * bank.record), rows.values[entry]
+    for entry in span(0, row.entries):
+        record, x = shifted(bank.sparse, row.indices[entry] * bank.record), row.values[entry]
         if record[SCALE] == 0 and abs(x) > TINY:
             _open_record(bank, record, x)
         scores = scores + load4(record, at) * x
@@ -190,7 +193,7 @@ def update_dense(bank: Bank, scales: Scales, output: int, drift_share: float) ->
                 mean, variance = _absorb(
                     load8(at, MEAN * n), load8(at, VARIANCE * n), x, step, information
                 )
-                if member >= STEADY_FILTERS:
+                if member >= SLOW:
                     variance = variance + bank.values[DRIFT + member] * drift_share
                     variance = variance + is_intercept * bank.values[INTERCEPT_DRIFT + member]
                 store(at, MEAN * n, mean)
@@ -217,25 +220,31 @@ def penalize_dense(bank: Bank, scales: Scales, output: int, elapsed: float) -> N
 
 
 @helper
-def update_sparse(
-    bank: Bank, rows: Rows, first: int, last: int, output: int, drift_share: float
-) -> None:
-    """Move the row's sparse weights, and charge each the penalties since it last appeared."""
+def update_sparse(bank: Bank, row: Row, output: int, drift_share: float) -> None:
     work, at = shifted(bank.work, output * WORK), HEADER + output * bank.fields
     step, information = load4(work, STEP), load4(work, INFORMATION)
     drift = load4(bank.values, DRIFT) * drift_share
-    l1, l2, clock = bank.values[L1], bank.values[L2], bank.values[CLOCK]
-    for entry in span(first, last):
-        record, x = shifted(bank.sparse, rows.indices[entry] * bank.record), rows.values[entry]
+    for entry in span(0, row.entries):
+        record, x = shifted(bank.sparse, row.indices[entry] * bank.record), row.values[entry]
         if record[SCALE] == 0 or x == 0:
             continue
         mean, variance = load4(record, at), load4(record, at + FILTERS)
         mean, variance = _absorb(mean, variance, x, step, information)
-        variance = variance + drift * (1 / (record[SCALE] * record[SCALE]))
-        if l2 > 0:
-            mean, variance = shrink(mean, variance, l2 * max(clock - record[LAST_SEEN], 0.0))
-        if output == bank.outputs - 1:
-            record[LAST_SEEN] = clock
+        store(record, at, mean)
+        store(record, at + FILTERS, variance + drift * (1 / (record[SCALE] * record[SCALE])))
+
+
+@helper
+def penalize_sparse(bank: Bank, row: Row, output: int) -> None:
+    """Charge each of the row's sparse weights the penalties since it last appeared."""
+    l1, l2, clock = bank.values[L1], bank.values[L2], bank.values[CLOCK]
+    at = HEADER + output * bank.fields
+    for entry in span(0, row.entries):
+        record = shifted(bank.sparse, row.indices[entry] * bank.record)
+        if record[SCALE] == 0 or row.values[entry] == 0:
+            continue
+        owed = l2 * max(clock - record[LAST_SEEN], 0.0)
+        mean, variance = shrink(load4(record, at), load4(record, at + FILTERS), owed)
         if l1 > 0:
             mean, pull = pull_to_zero(mean, variance, load4(record, at + 2 * FILTERS), l1 * clock)
             store(record, at + 2 * FILTERS, pull)

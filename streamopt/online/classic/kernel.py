@@ -6,7 +6,7 @@ from typing import NamedTuple
 from streamopt.compiled import helper, strict_kernel
 from streamopt.data.block import Floats
 from streamopt.model.formulas import HINGE, LOGISTIC, LossCode, pointwise, softmax
-from streamopt.online.boxes import Box, Boxed
+from streamopt.online.boxes import unbox
 from streamopt.online.classic.steps import (
     ADAGRAD,
     ADAM,
@@ -44,6 +44,7 @@ from streamopt.online.classic.steps import (
     ROWS,
     SECOND,
     SECOND_BIAS,
+    SGD,
     SPREAD,
     STEPS,
     WAITING,
@@ -57,17 +58,15 @@ from streamopt.online.classic.steps import (
     steps_weight,
 )
 from streamopt.online.loops import span
-from streamopt.online.rows import HUGE, Rows, borrow, entries_of, given_for, is_usable
+from streamopt.online.rows import HUGE, Job, Row, is_usable, prefetch_next, row_of
 from streamopt.online.scaling import (
     INVERSE,
     Scales,
-    admit,
     fetch,
     is_due,
-    observe,
-    refresh,
     scales_of,
     standardize,
+    take_in,
 )
 from streamopt.vectors import (
     WIDE,
@@ -86,16 +85,16 @@ _RUNAWAY = 1e6
 
 
 class Weights(NamedTuple):
-    values: Pointer
-    dense: Pointer
-    sparse: Pointer
-    waiting: Pointer  # the sparse features in the current mini-batch
+    values: Floats
+    dense: Floats
+    sparse: Floats
+    waiting: Floats  # the sparse features in the current mini-batch
     outputs: int
     record: int
 
 
 @helper
-def _score(own: Weights, scales: Scales, rows: Rows, i: int, k: int) -> tuple[float, float, float]:
+def _score(own: Weights, scales: Scales, row: Row, k: int) -> tuple[float, float, float]:
     """The score that is learned from, the one that is predicted, and the row's squared length."""
     n, values = scales.slots, own.values
     dense = shifted(own.dense, k * FIELDS * n)
@@ -105,9 +104,8 @@ def _score(own: Weights, scales: Scales, rows: Rows, i: int, k: int) -> tuple[fl
         sums, squares = sums + load8(dense, WEIGHT * n + j) * x, squares + x * x
         lags = lags + load8(dense, FIRST * n + j) * x
     score, lag, norm = total(sums), total(lags), total(squares)
-    first, last = entries_of(rows, i)
-    for entry in span(first, last):
-        record, value = shifted(own.sparse, rows.indices[entry] * own.record), rows.values[entry]
+    for entry in span(0, row.entries):
+        record, value = shifted(own.sparse, row.indices[entry] * own.record), row.values[entry]
         weight, behind = settled(values, record, HEADER + k * FIELDS)
         score, lag, norm = score + weight * value, lag + behind * value, norm + value * value
     return score, shown(values, score, lag) + values[LEVEL], norm
@@ -138,7 +136,8 @@ def _follow_scaler(own: Weights, scales: Scales) -> None:
 
 
 @helper
-def _note_target(values: Pointer, scales: Scales, y: float, weight: float, offset: float) -> None:
+def _note_target(values: Pointer, scales: Scales, row: Row) -> None:
+    y, weight, offset = row.y, row.weight, row.offset
     values[ROWS] += 1
     share = 1 / values[ROWS]
     values[MEAN_WEIGHT] += (weight - values[MEAN_WEIGHT]) * share
@@ -154,17 +153,15 @@ def _note_target(values: Pointer, scales: Scales, y: float, weight: float, offse
 
 
 @helper
-def _find_slopes(
-    values: Pointer, code: LossCode, y: float, weight: float, offset: float, norm: float, z: Floats
-) -> bool:
+def _find_slopes(values: Pointer, code: LossCode, row: Row, norm: float, z: Floats) -> bool:
     """Turn scores into weighted slopes, in place. False if a step on them would run away."""
     outputs, stiffness, largest, steepest = len(z), 0.5, 0.0, 0.0
-    share = weight / values[MEAN_WEIGHT]
+    y, share = row.y, row.weight / values[MEAN_WEIGHT]
     is_held_back = values[IS_GUARDED] and values[KIND] < ADAGRAD
     overshoot = 2 * share * norm * values[BASE_RATE] / (1 - values[BETA]) * is_held_back
     for k in span(0, outputs):
         largest += abs(z[k])
-        z[k] += values[LEVEL] + offset
+        z[k] += values[LEVEL] + row.offset
     if outputs > 1 and code.kind == LOGISTIC:
         softmax(z, int(y), z)
         z[int(y)] -= 1
@@ -175,7 +172,7 @@ def _find_slopes(
     if code.kind > HINGE:  # These losses can be steeper than the squared one.
         stiffness = max(stiffness, abs(z[0]) * values[IS_COUNT])
         if overshoot * stiffness > max(overshoot, 1.0):
-            share = weight / (values[MEAN_WEIGHT] * overshoot * stiffness)
+            share = row.weight / (values[MEAN_WEIGHT] * overshoot * stiffness)
     for k in span(0, outputs):
         z[k] *= share
         steepest += abs(z[k])
@@ -185,18 +182,33 @@ def _find_slopes(
 
 
 @helper
-def _gather(own: Weights, scales: Scales, rows: Rows, i: int, slopes: Floats) -> None:
+def _step_at_once(own: Weights, scales: Scales, row: Row, slopes: Floats) -> None:
+    """Plain SGD keeps nothing but the weights, so its gradient need not be gathered first."""
+    n, steps = scales.slots, own.values[STEPS]
+    _advance(own.values)
+    for k in span(0, own.outputs):
+        weights, step = shifted(own.dense, k * FIELDS * n), slopes[k] * own.values[RATE]
+        for j in span(0, n, WIDE):
+            store(weights, j, load8(weights, j) - load8(scales.x, j) * step)
+        for entry in span(0, row.entries):
+            record, value = shifted(own.sparse, row.indices[entry] * own.record), row.values[entry]
+            record[HEADER + k * FIELDS + WEIGHT] -= value * step
+            if k == 0:
+                record[LAST_STEP], record[ENERGY] = steps, record[ENERGY] + value * value
+
+
+@helper
+def _gather(own: Weights, scales: Scales, row: Row, slopes: Floats) -> None:
     n, values = scales.slots, own.values
     values[IN_BATCH] += 1
     for k in span(0, own.outputs):
         gradient, slope = shifted(own.dense, (k * FIELDS + GRADIENT) * n), slopes[k]
         for j in span(0, n, WIDE):
             store(gradient, j, load8(gradient, j) + load8(scales.x, j) * slope)
-    first, last = entries_of(rows, i)
-    for entry in span(first, last):
-        record, value = shifted(own.sparse, rows.indices[entry] * own.record), rows.values[entry]
+    for entry in span(0, row.entries):
+        record, value = shifted(own.sparse, row.indices[entry] * own.record), row.values[entry]
         if not record[WAITING]:
-            record[WAITING], own.waiting[int(values[WAITING_COUNT])] = 1.0, rows.indices[entry]
+            record[WAITING], own.waiting[int(values[WAITING_COUNT])] = 1.0, row.indices[entry]
             values[WAITING_COUNT] += 1
         record[ENERGY] += value * value
         for k in span(0, own.outputs):
@@ -276,52 +288,55 @@ def settle_all(values: Floats, sparse: Floats, weights: Floats) -> None:
             weights[k, feature] = shown(pointer(values), weight, first)
 
 
-@Boxed
+@helper
+def _meet(own: Weights, scales: Scales, row: Row, scores: Pointer, z: Floats) -> float:
+    """Score a fetched row, and let the scaler see it. Returns its squared length, or NaN."""
+    norm = 0.0
+    for attempt in span(0, 2):  # A row that changes the scaler is scored again.
+        unusual = standardize(scales)
+        for k in span(0, own.outputs):
+            z[k], prediction, norm = _score(own, scales, row, k)
+            if attempt == 0:
+                scores[k] = prediction + row.offset
+        if not is_usable(row):
+            return math.nan
+        if attempt == 1 or row.weight == 0:
+            break
+        regular = is_due(scales)
+        if not (norm <= HUGE * HUGE and take_in(scales, unusual or regular, regular)):
+            return math.nan
+        if not (unusual or regular):
+            break
+        _follow_scaler(own, scales)
+    return norm
+
+
 @strict_kernel
-def learn_rows(box: Box) -> int:
+def learn_rows(
+    job_at: int, own_at: int, code_at: int, table: Floats, scratch: Floats, slopes: Floats
+) -> int:
     """Score each row and then learn it. Returns how many rows came before any divergence."""
-    rows, scores, learned, code, table, scratch, values, dense, sparse, waiting, slopes = (
-        box.contents
-    )
-    rows, slopes, scales = borrow(rows), borrowed(slopes), scales_of(table, scratch)
-    own = Weights(
-        pointer(values),
-        pointer(dense),
-        pointer(sparse),
-        pointer(waiting),
-        len(dense),
-        sparse.shape[1],
-    )
-    for i in span(0, len(scores)):
-        y, weight, offset = given_for(rows, i)
-        fetch(scales, rows, i)
-        learned[i], norm = is_usable(y, weight, offset), 0.0
-        for attempt in span(0, 2):  # A row that changes the scaler is scored again.
-            unusual = standardize(scales)
-            for k in span(0, own.outputs):
-                slopes[k], prediction, norm = _score(own, scales, rows, i, k)
-                if attempt == 0:
-                    scores[i, k] = prediction + offset
-            if attempt == 1 or not learned[i] or weight == 0:
-                break
-            regular = is_due(scales)
-            learned[i] = norm <= HUGE * HUGE and (not (unusual or regular) or admit(scales))
-            if not learned[i]:
-                break
-            observe(scales)
-            if not (unusual or regular):
-                break
-            refresh(scales, regular)
-            _follow_scaler(own, scales)
-        if not learned[i] or weight == 0:
+    job, own, code = unbox(job_at, Job), unbox(own_at, Weights), unbox(code_at, LossCode)
+    values, slopes, scales = own.values, borrowed(slopes), scales_of(table, scratch)
+    is_plain = values[KIND] == SGD and values[BATCH_SIZE] == 1
+    is_plain = is_plain and values[L1] + values[L2] + values[IS_AVERAGED] == 0
+    for i in span(0, job.rows):
+        row = row_of(job, i)
+        fetch(scales, job.dense, job.columns, i)
+        prefetch_next(job, i, own.sparse, own.record)
+        norm = _meet(own, scales, row, shifted(job.scores, i * own.outputs), slopes)
+        job.learned[i] = not math.isnan(norm)
+        if math.isnan(norm) or row.weight == 0:
             continue
-        _note_target(own.values, scales, y, weight, offset)
-        if _find_slopes(own.values, code, y, weight, offset, norm, slopes):
-            _gather(own, scales, rows, i, slopes)
-        elif values[IS_GUARDED]:
-            learned[i] = False
+        _note_target(values, scales, row)
+        if not _find_slopes(values, code, row, norm, slopes):
+            if not values[IS_GUARDED]:
+                return i
+            job.learned[i] = False
+        elif is_plain:
+            _step_at_once(own, scales, row, slopes)
         else:
-            return i
-        if values[IN_BATCH] >= values[BATCH_SIZE]:
-            _step(own, scales)
-    return len(scores)
+            _gather(own, scales, row, slopes)
+            if values[IN_BATCH] >= values[BATCH_SIZE]:
+                _step(own, scales)
+    return int(job.rows)

@@ -10,11 +10,14 @@ from streamopt.data.block import Floats
 from streamopt.model.container import State
 from streamopt.model.curvature import Curvature
 from streamopt.model.fitted import Model
+from streamopt.online.arrays import moved, restated
+from streamopt.online.boxes import bound
 from streamopt.online.classic import steps as at
-from streamopt.online.classic.kernel import learn_rows, settle_all
+from streamopt.online.classic.kernel import Weights, learn_rows, settle_all
 from streamopt.online.classic.steps import FIELDS, FIRST, GRADIENT, SECOND, WEIGHT
 from streamopt.online.optimizers import CLASSICS, SCHEDULE_POWERS, Optimizer
-from streamopt.online.rule import LinearRule, Objective, Part, moved, restated, rows_behind
+from streamopt.online.rows import Flags, Rows, job_of
+from streamopt.online.rule import LinearRule, Objective, Part, rows_behind
 from streamopt.online.scaling import INVERSE, Scaler
 from streamopt.vectors import WIDE, aligned, enlarged
 
@@ -59,21 +62,17 @@ class Descent(LinearRule):
         if len(self.waiting) < len(self.sparse):
             self.waiting = enlarged(self.waiting, len(self.sparse))
 
-    def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]:
-        state = self.values, self.dense, self.sparse, self.waiting, np.empty(self.outputs)
-        return learn_rows, (
-            self.objective.loss.code,
-            self.scaler.table,
-            self.scaler.scratch,
-            *state,
-        )
+    def bind(self, rows: Rows, scores: Floats, learned: Flags) -> Callable[[], int]:
+        arrays = self.values, self.dense, self.sparse, self.waiting
+        own = Weights(*arrays, self.outputs, self.sparse.shape[1])
+        boxed = job_of(rows, scores, learned), own, self.objective.loss.code
+        return bound(learn_rows, boxed, *self.scaler.arrays, np.empty(self.outputs))
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self._list_waiting()
 
-    def add_class(self, place: int) -> None:
-        self._insert_output(place)
+    def _start_output(self, place: int) -> None:
         intercepts = np.delete(self.dense[:, WEIGHT, 0], place)
         self.dense[place, :SECOND] = self.records[:, place, :SECOND] = 0.0
         if self.values[at.KIND] != at.ADAM:  # Adam's correction for an empty past is long gone.

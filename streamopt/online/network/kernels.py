@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from streamopt.compiled import strict_kernel
 from streamopt.data.block import Floats
-from streamopt.online.rows import HUGE, Flags, Rows, entries_of, given_for, is_usable
-from streamopt.online.scaling import admit, fetch, is_due, observe, refresh, scales_of, standardize
+from streamopt.online.boxes import unbox
+from streamopt.online.rows import HUGE, Job, Rows, is_usable, row_of
+from streamopt.online.scaling import fetch, is_due, scales_of, standardize, take_in
+from streamopt.vectors import pointer
 
 # The planes of a table of parameters. Predictions use the average.
 WEIGHTS, AVERAGE, MOMENTUM, SQUARES = range(4)
@@ -16,38 +18,34 @@ _FADED = 1e-100  # Left to decay, a dead unit's moments would become subnormal, 
 
 
 @strict_kernel
-def mark_usable(rows: Rows, usable: Flags) -> None:
-    for i in range(len(usable)):
-        y, weight, offset = given_for(rows, i)
-        first, last = entries_of(rows, i)
-        excessive = 0
-        for j in range(rows.dense.shape[1]):
-            excessive += abs(rows.dense[i, j]) > HUGE
-        for at in range(first, last):
-            excessive += abs(rows.values[at]) > HUGE
-        usable[i] = is_usable(y, weight, offset) and excessive == 0
+def mark_usable(job_at: int) -> None:
+    job = unbox(job_at, Job)
+    for i in range(job.rows):
+        row, excessive = row_of(job, i), 0
+        for j in range(job.columns):
+            excessive += abs(job.dense[i * job.columns + j]) > HUGE
+        for at in range(row.entries):
+            excessive += abs(row.values[at]) > HUGE
+        job.learned[i] = is_usable(row) and excessive == 0
 
 
 @strict_kernel
-def observe_rows(rows: Rows, table: Floats, scratch: Floats) -> None:
+def observe_rows(dense: Floats, table: Floats, scratch: Floats) -> None:
     """Add the dense columns to a scaler's statistics."""
     scales = scales_of(table, scratch)
-    for i in range(len(rows.dense)):
-        fetch(scales, rows, i)
-        unusual, regular = standardize(scales), is_due(scales)
-        if not (unusual or regular):
-            observe(scales)
-        elif admit(scales):
-            observe(scales)
-            refresh(scales, regular)
+    for i in range(len(dense)):
+        fetch(scales, pointer(dense), dense.shape[1], i)
+        take_in(scales, standardize(scales) or is_due(scales), is_due(scales))
 
 
 @strict_kernel
-def read_rows(rows: Rows, table: Floats, scratch: Floats, reach: float, readings: Floats) -> None:
+def read_rows(
+    dense: Floats, table: Floats, scratch: Floats, reach: float, readings: Floats
+) -> None:
     """Standardise the dense columns, to no farther from zero than `reach`."""
     scales = scales_of(table, scratch)
-    for i in range(len(rows.dense)):
-        fetch(scales, rows, i)
+    for i in range(len(dense)):
+        fetch(scales, pointer(dense), dense.shape[1], i)
         standardize(scales)
         for j in range(readings.shape[1]):
             readings[i, j] = max(min(scales.x[j + 1], reach), -reach)

@@ -11,10 +11,10 @@ from streamopt.model.backpropagation import draw_weights
 from streamopt.model.container import State
 from streamopt.model.network import Layer
 from streamopt.model.scaling import Scaling
+from streamopt.online.arrays import fill_from, moved, padded, restated
 from streamopt.online.network import kernels
 from streamopt.online.network.kernels import AVERAGE, WEIGHTS
 from streamopt.online.rows import TINY, Places, Rows, frozen
-from streamopt.online.rule import moved, padded, restated
 from streamopt.online.scaling import CENTRE, COUNT, INVERSE, MEAN, Scaler
 from streamopt.vectors import enlarged
 
@@ -69,7 +69,7 @@ class Parameters:
         """Each layer's outputs, the last as raw predictions. `rows` are read from line `first`."""
         lines, layers = slice(first, first + len(rows.dense)), self.layers(plane)
         reach = math.inf if plane == AVERAGE else _REACH
-        kernels.read_rows(rows, self.columns.table, self.columns.scratch, reach, readings[lines])
+        kernels.read_rows(rows.dense, *self.columns.arrays, reach, readings[lines])
         sums = readings @ layers[0].weights
         if len(rows.values):
             kernels.add_sparse_sums(rows, self.marks[SCALE], self.sparse[plane], sums[lines])
@@ -79,12 +79,11 @@ class Parameters:
 
     def observe(self, rows: Rows) -> Rows:
         """Bring the scales up to date. Returns the rows, with wild sparse values cut short."""
-        kernels.observe_rows(rows, self.columns.table, self.columns.scratch)
+        kernels.observe_rows(rows.dense, *self.columns.arrays)
         if not self.loss.classifies:
             is_log = self.loss.link == "log"
             amounts = rows.target * np.exp(-rows.offset) if is_log else rows.target - rows.offset
-            as_column = rows._replace(dense=frozen(amounts[:, None]))
-            kernels.observe_rows(as_column, self.targets.table, self.targets.scratch)
+            kernels.observe_rows(frozen(amounts[:, None]), *self.targets.arrays)
         return self._observe_sparse(rows) if len(rows.values) else rows
 
     def _observe_sparse(self, rows: Rows) -> Rows:
@@ -203,7 +202,4 @@ class Parameters:
         outputs = state[f"layer {len(self.tables) - 1}"].shape[2]
         self.tables[-1] = np.zeros((*self.tables[-1].shape[:2], outputs))
         self.widen(state["layer 0"].shape[1] - 1, state["marks"].shape[1])
-        for name, array in self.arrays().items():
-            if state[name].shape != array.shape:
-                raise ValueError(f"the learner's {name} array has the wrong shape")
-            array[...] = state[name]
+        fill_from(state, self.arrays())

@@ -8,7 +8,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -17,13 +17,13 @@ from streamopt.data.block import Floats
 from streamopt.model import Model, Network
 from streamopt.model.container import State
 from streamopt.model.scaling import Scaling
+from streamopt.online.boxes import bound
 from streamopt.online.network import batches, steps
 from streamopt.online.network.kernels import AVERAGE, MOMENTUM, SQUARES, WEIGHTS, mark_usable
 from streamopt.online.network.parameters import PREDICTING, Parameters
 from streamopt.online.optimizers import Adam
-from streamopt.online.rows import Flags, Rows, frozen
-from streamopt.online.rule import Objective, Part, padded, rows_behind
-from streamopt.online.scaling import MEAN
+from streamopt.online.rows import Flags, Rows, frozen, job_of
+from streamopt.online.rule import Objective, Part, rows_behind
 
 _SIGNED = [WEIGHTS, AVERAGE, MOMENTUM]
 SHARED_ROWS = 100
@@ -52,12 +52,12 @@ class NetworkRule:
         if self.waiting.dense.shape[1] < self.own.dense_width:
             self.waiting = batches.completed(self.waiting, self.own.dense_width)
 
-    def call(self) -> tuple[Callable[..., int], tuple[Any, ...]]:
-        return self._run, ()
+    def bind(self, rows: Rows, scores: Floats, learned: Flags) -> Callable[[], int]:
+        return partial(self._run, rows, scores, learned)
 
     def _run(self, rows: Rows, scores: Floats, learned: Flags) -> int:
         rows = batches.completed(rows, self.own.dense_width)
-        mark_usable(rows, learned)
+        bound(mark_usable, (job_of(rows, scores, learned),))()
         counts = learned & (rows.weights > 0)
         counted, passing, done = np.flatnonzero(counts), np.flatnonzero(~counts), 0
         # Products this small gain nothing from threads, and their bits could depend on them.
@@ -96,7 +96,7 @@ class NetworkRule:
         return coef[None], intercept
 
     def fills(self, dense: int) -> Floats:
-        return padded(self.own.columns.table[MEAN, 1:], dense)
+        return self.own.columns.fills(dense)
 
     def curvature(self, dense: int, sparse: int, mean_loss: float) -> None:
         return None
