@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamopt.data.cells import NO_LEVEL
+
 TEXT = pa.large_string()
 
 
@@ -27,21 +29,14 @@ def valid(array: Any) -> NDArray[np.bool_]:
     if not array.null_count:
         return np.ones(len(array), bool)
     bits = np.frombuffer(array.buffers()[0], np.uint8)
-    return np.unpackbits(bits, count=array.offset + len(array), bitorder="little")[
-        array.offset :
-    ].view(bool)
+    flags = np.unpackbits(bits, count=array.offset + len(array), bitorder="little")
+    return flags[array.offset :].view(bool)
 
 
 def numbers(array: Any) -> NDArray[Any]:
     """Integers or floats as a NumPy view, or as a copy with NaN where some are null."""
-    code = (
-        "f"
-        if pa.types.is_floating(array.type)
-        else "i"
-        if pa.types.is_signed_integer(array.type)
-        else "u"
-    )
-    dtype = np.dtype(f"{code}{array.type.byte_width}")
+    is_float, is_signed = pa.types.is_floating(array.type), pa.types.is_signed_integer(array.type)
+    dtype = np.dtype(f"{'f' if is_float else 'i' if is_signed else 'u'}{array.type.byte_width}")
     values = np.frombuffer(
         array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize
     )
@@ -70,12 +65,12 @@ def matches(array: Any, pattern: str) -> NDArray[np.bool_]:
     return numbers(pc.match_substring_regex(array, pattern).cast(pa.uint8())) > 0
 
 
-def with_nulls(array: Any, spellings: Iterable[str]) -> Any:
-    """Trimmed text in which the given spellings are null."""
+def with_nulls(array: Any) -> Any:
+    """Trimmed text in which the spellings of a missing value are null."""
     import pyarrow.compute as pc
 
     trimmed = pc.ascii_trim_whitespace(array)
-    return pc.if_else(pc.is_in(trimmed, texts(spellings)), pa.nulls(1, TEXT)[0], trimmed)
+    return pc.if_else(pc.is_in(trimmed, _NO_LEVEL), pa.nulls(1, TEXT)[0], trimmed)
 
 
 def texts(values: Iterable[str]) -> Any:
@@ -105,3 +100,6 @@ def distinct(array: Any) -> tuple[list[Any], NDArray[np.int32]]:
     """The distinct values, None included, and each row's place among them."""
     encoded = array.dictionary_encode(null_encoding="encode")
     return encoded.dictionary.to_pylist(), numbers(encoded.indices)
+
+
+_NO_LEVEL = texts(NO_LEVEL)

@@ -13,27 +13,11 @@ import numpy as np
 from streamopt.data.columns import shown
 
 # A dash or "none" is often a real level, so only numbers and dates read those as missing.
-NO_LEVEL = frozenset(
-    {
-        "",
-        "?",
-        "NA",
-        "N/A",
-        "n/a",
-        "NaN",
-        "nan",
-        "NAN",
-        "null",
-        "NULL",
-        "Null",
-        "#N/A",
-        "<NA>",
-        r"\N",
-    }
-)
-_NO_VALUE = {spelling.lower() for spelling in NO_LEVEL}
-_NO_VALUE |= {"none", "nil", "nat", "missing", "n.a.", "-nan", "#na", "(null)"}
-_NO_VALUE |= {"-", "--", "–", "—", ".", ".."}
+NO_LEVEL = {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", r"\N"}
+NO_LEVEL |= {"NaN", "nan", "NAN", "null", "NULL", "Null"}
+NO_VALUE = {spelling.lower() for spelling in NO_LEVEL}
+NO_VALUE |= {"none", "nil", "nat", "missing", "n.a.", "-nan", "#na", "(null)"}
+NO_VALUE |= {"-", "--", "–", "—", ".", ".."}
 FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(
     ["false", "f", "no", "n"], 0.0
 )
@@ -72,7 +56,7 @@ class CellError(ValueError):
 
 def is_missing(value: Any) -> bool:
     if isinstance(value, str):
-        return value.strip().lower() in _NO_VALUE
+        return value.strip().lower() in NO_VALUE
     # pandas' NA refuses to be compared.
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 

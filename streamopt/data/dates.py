@@ -4,7 +4,8 @@ import calendar
 import math
 import re
 from datetime import UTC, date, datetime, time
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from streamopt.data.cells import AMBIGUOUS, CellError, is_missing
 from streamopt.data.columns import Kind
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
+
+_ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
 
 DAY = 86_400.0
 _YEAR = 365.2425 * DAY
@@ -96,9 +99,7 @@ def readings(text: str) -> dict[DateOrder, float]:
     return {order: day + clock for order, day in days.items()}
 
 
-_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
-
-
+@lru_cache(maxsize=1 << 13)
 def _days(first: str, second: str, third: str) -> dict[DateOrder, float]:
     layouts = ((third, second, first), (third, first, second), (first, second, third))
     days = {order: _day(*layout) for order, layout in zip(_ORDERS, layouts, strict=True)}
@@ -131,18 +132,16 @@ def _clock(parts: re.Match[str]) -> float | None:
     return (hour * 60 + minute + (zone if parts["east"] == "-" else -zone)) * 60 + second
 
 
+def is_time(text: str) -> bool:
+    return _TIME.fullmatch(text.lower()) is not None
+
+
 def kind_of(value: object) -> Kind | None:
     """The kind of a value that is, or spells, a date or time."""
     if isinstance(value, str):
-        if not readings(value.strip()):
+        if not readings(text := value.strip()):
             return None
-        return (
-            "time"
-            if _TIME.fullmatch(value.strip().lower())
-            else "datetime"
-            if ":" in value
-            else "date"
-        )
+        return "time" if is_time(text) else "datetime" if ":" in text else "date"
     if isinstance(value, datetime | np.datetime64):
         return "datetime"
     return "date" if isinstance(value, date) else "time" if isinstance(value, time) else None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.data import cells, values
+from streamopt.data import cells, inference, values
 from streamopt.data.arrays import widened
 from streamopt.data.block import Block
 from streamopt.data.columns import MAX_COLUMNS, Columns, Kind, refuse_misspelt, require
@@ -78,8 +78,7 @@ class Encoder:
             blocks = self._blocks(table) if table.rows else []
         except InputError:
             self.layout, self._late_keys, size, hashed = before
-            self.vocabulary = self.vocabulary.reordered(range(size))
-            self.vocabulary.hashed = hashed
+            self.vocabulary.rewind(size, hashed)
             raise
         stops = np.cumsum([block.rows for block in blocks], dtype=int).tolist()
         return [
@@ -257,7 +256,7 @@ def new_columns(table: Table, layout: Layout) -> dict[int, dict[str, Kind]]:
             continue
         kind = layout.columns.forced.get(name) or table.kinds.get(name)
         if kind is None and not isinstance(column, np.ndarray):
-            reading = values.infer(column, declared_text=True)
+            reading = inference.infer(column, declared_text=True)
             kind = reading.kind if reading else "category"
         found.setdefault(row, {})[name] = kind or "number"
     return found

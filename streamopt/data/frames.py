@@ -16,9 +16,8 @@ from streamopt.data.columns import MAX_COLUMNS, Columns, Kind, require, tidy
 from streamopt.data.labels import Labels
 from streamopt.data.records import flattened, respelled
 from streamopt.data.table import Table
+from streamopt.data.values import Column
 from streamopt.errors import InputError, SettingsError
-
-_Column = tuple[values.Values, Kind | None]
 
 
 def as_table(
@@ -118,7 +117,7 @@ def _named_columns(frame: Any) -> Any:
     return zip(frame.column_names, frame.columns, strict=True)
 
 
-def _leaves(name: str, column: Any, as_text: bool = False) -> Iterator[tuple[str, _Column]]:
+def _leaves(name: str, column: Any, as_text: bool = False) -> Iterator[tuple[str, Column]]:
     """A column in one of the two forms that a Table holds. Nested fields get dotted names."""
     is_arrow = type(column).__module__.startswith("pyarrow")
     if isinstance(column, list | tuple | range):
@@ -146,7 +145,7 @@ def _with_role(table: Table, role: str, given: Any) -> Table:
     return replace(table, **{role: part})
 
 
-def _vector(given: Any, name: str) -> _Column:
+def _vector(given: Any, name: str) -> Column:
     given = _decoded(given)
     shape = getattr(given, "shape", None)
     if hasattr(given, "to_arrow") and shape is not None and len(shape) == 1:
@@ -170,7 +169,7 @@ def _decoded(column: Any) -> Any:
     return np.asarray(column) if is_categorical else column
 
 
-def _pop(table: Table, name: str) -> tuple[Table, _Column]:
+def _pop(table: Table, name: str) -> tuple[Table, Column]:
     if table.bare is not None:
         raise SettingsError(f"X is a bare array, so it has no column {name!r}")
     if table.records is None:

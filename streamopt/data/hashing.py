@@ -23,9 +23,9 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _HALF, _AHEAD, _PAIR_BYTES = np.uint64(32), np.uint64(24), np.uint64(16)
 
 
-def key_of(name: str) -> int:
+def key_of(name: bytes) -> int:
     key = FNV_BASIS
-    for byte in name.encode(errors="replace"):
+    for byte in name:
         key = (key ^ byte) * _FNV_PRIME & 0xFFFFFFFFFFFFFFFF
     return key
 

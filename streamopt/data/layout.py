@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -11,19 +11,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.data import cells, dates, values
+from streamopt.data import cells, dates, inference, values
 from streamopt.data.arrays import csr, side_by_side
 from streamopt.data.block import Block
 from streamopt.data.columns import Columns, Kind
 from streamopt.data.records import RecordCoder, level_prefix, missing_name, word_prefix
 from streamopt.data.table import Table
-from streamopt.data.vocabulary import Keys, Namer, Slots, Vocabulary, keys_of, text_keys
+from streamopt.data.vocabulary import Keys, Namer, Slots, Vocabulary, keys_of, text_keys, utf8
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 CodedRecord = tuple[list[float], list[str], list[float]]
 Gaps = dict[str, NDArray[np.bool_]]
+
+_SPACES = bytes(byte for byte in range(128) if chr(byte).isspace())
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Layout:
         for name, kind in self.dense_kinds.items():
             column = table.columns[name] if name in table.columns else np.full(table.rows, np.nan)
             if not math.isfinite(table.totals.get(name, math.nan)):
-                column, faults = values.convert(column, values.reading_in_frame(column, kind))
+                column, faults = values.convert(column, inference.reading_in_frame(column, kind))
                 table.refuse(faults, name)
                 if (gap := np.isnan(column)).any():
                     gaps[name] = gap
@@ -106,34 +108,33 @@ def _matrix(slots: Slots, weights: Any, starts: NDArray[Any], width: int) -> csr
 
 
 @lru_cache(maxsize=4096)
-def _missing_levels(column: str) -> Keys:
-    return keys_of([level_prefix(column) + spelling for spelling in cells.NO_LEVEL])
+def _missing_levels(prefix: bytes) -> Keys:
+    return keys_of([prefix + spelling for spelling in utf8(cells.NO_LEVEL)])
 
 
 def _indicators(gaps: Gaps, levels: dict[str, values.Values], rows: int) -> tuple[Keys, Namer]:
     """One key for each row and column, row by row, with 0 where there is nothing to indicate."""
-    names = [*gaps, *levels]
-    by_column = np.empty((len(names), rows), np.uint64)
-    for keys, (name, gap) in zip(by_column, gaps.items(), strict=False):
-        np.multiply(gap, keys_of([missing_name(name)]), out=keys)
-    for keys, (name, column) in zip(by_column[len(gaps) :], levels.items(), strict=True):
+    prefixes = utf8([*map(missing_name, gaps), *map(level_prefix, levels)])
+    columns = [*gaps.values(), *levels.values()]
+    by_column = np.empty((len(columns), rows), np.uint64)
+    for keys, prefix, column in zip(by_column, prefixes, columns, strict=True):
+        if isinstance(column, np.ndarray):
+            np.multiply(column, keys_of([prefix]), out=keys)
+            continue
         from streamopt.data import arrow
 
-        keys[:] = text_keys(*arrow.text_buffers(column), level_prefix(name), _missing_levels(name))
+        keys[:] = text_keys(*arrow.text_buffers(column), prefix, _missing_levels(prefix))
         if column.null_count:
             keys *= arrow.valid(column)
 
-    def namer(entries: NDArray[np.intp]) -> Iterable[str]:
-        found = np.empty(len(entries), object)
-        at_rows, at_columns = np.divmod(entries, len(names))
-        for place in np.unique(at_columns):
-            name, here = names[place], at_columns == place
-            if name in gaps:
-                found[here] = missing_name(name)
-            else:
-                prefix, texts = level_prefix(name), values.take(levels[name], at_rows[here])
-                found[here] = [prefix + text.strip() for text in texts.to_pylist()]
-        return found
+    def namer(entries: NDArray[np.intp]) -> list[bytes]:
+        at_rows, at_columns = np.divmod(entries, len(columns))
+        found = np.array(prefixes, object)[at_columns]
+        for place in np.unique(at_columns[at_columns >= len(gaps)]):
+            here, prefix = at_columns == place, prefixes[place]
+            texts = values.take(columns[place], at_rows[here]).view("large_binary").to_pylist()
+            found[here] = np.array([prefix + text.strip(_SPACES) for text in texts], object)
+        return found.tolist()  # type: ignore[no-any-return]
 
     return by_column.T.ravel(), namer
 
@@ -145,13 +146,13 @@ def _with_words(
     texts = column.tolist() if isinstance(column, np.ndarray) else column.to_pylist()
     prefix = word_prefix(name)
     by_row = [[prefix + word for word in cells.words_of(text)] for text in texts]
-    words = [word for row in by_row for word in row]
+    words = utf8(word for row in by_row for word in row)
     counts = np.fromiter(map(len, by_row), np.int64, len(by_row))
     origins = np.insert(
         np.arange(len(keys)), np.repeat(starts[1:], counts), len(keys) + np.arange(len(words))
     )
 
-    def name_all(entries: NDArray[np.intp]) -> Iterable[str]:
+    def name_all(entries: NDArray[np.intp]) -> list[bytes]:
         places = origins[entries]
         earlier = iter(namer(places[places < len(keys)]))
         return [

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.data import dates, values
+from streamopt.data import dates, inference
 from streamopt.data.block import Floats
-from streamopt.data.columns import Columns, Kind, shown
+from streamopt.data.columns import Columns, Kind, require, shown
 from streamopt.data.encoder import Encoder, check_options, merged_kinds, new_columns
 from streamopt.data.labels import MAX_CLASSES, Label, sorted_classes, too_many_classes
 from streamopt.data.layout import Layout
@@ -43,6 +43,7 @@ class Survey:
     # The malformed rows that were set aside, and the lines that the piece spans.
     rejects: tuple[Reject, ...] = ()
     lines: tuple[bool, int] = (False, 0)
+    unmet: frozenset[str] = frozenset()
 
 
 def survey(table: Table, columns: Columns | None = None, classify: bool | None = None) -> Survey:
@@ -57,16 +58,8 @@ def survey(table: Table, columns: Columns | None = None, classify: bool | None =
     check_options(columns, table)
     schema, sums = _features(labelled, columns)
     notes = (*table.notes, *id_like(labelled, schema.layout))
-    return Survey(
-        schema,
-        labelled.rows,
-        table.rows - labelled.rows,
-        classes,
-        sums,
-        notes,
-        table.rejects,
-        table.lines,
-    )
+    rows = labelled.rows, table.rows - labelled.rows
+    return Survey(schema, *rows, classes, sums, notes, table.rejects, table.lines, table.unmet)
 
 
 def _features(table: Table, columns: Columns) -> tuple[Schema, Sums]:
@@ -122,6 +115,7 @@ def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Su
             sums[name] = sums.get(name, 0) + more
     schemas = [part.schema for part in filled]
     schema = _bare(schemas) if any(s.bare_widths for s in schemas) else _named(schemas, sums, rows)
+    require(sorted(frozenset.intersection(*(s.unmet for s in filled))), schema.layout.kinds, "")
     notes = list(dict.fromkeys(note for part in surveys for note in part.notes))
     if rejects:
         notes.append(f"malformed rows set aside: {len(rejects):,}; the first is at {rejects[0]}")
@@ -129,7 +123,7 @@ def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Su
         notes.append(f"levels past the first {schema.vocabulary.capacity:,} share hashed features")
     classes = _classes(filled, classify)
     spellings = {name for part in filled for name in part.classes or () if isinstance(name, str)}
-    if classes and classify is None and values.are_amounts(spellings):
+    if classes and classify is None and inference.are_amounts(spellings):
         raise InputError(
             f"the target is text with {len(classes):,} values that look like amounts, such as "
             f"{shown(classes[0])} and {shown(classes[-1])}; make it numeric, or name the loss "
@@ -191,13 +185,9 @@ def _named(schemas: list[Schema], sums: Sums, rows: int) -> Schema:
     for schema in schemas:
         vocabulary.absorb(schema.vocabulary)
     unused = set() if vocabulary.hashed else {*map(missing_name, keys), *layout.dense_names}
-    # Sorted, the features come in one order however the data was split.
-    names = vocabulary.names
-    order = sorted(
-        (at for at, name in enumerate(names) if name not in unused), key=names.__getitem__
-    )
     fills = np.array([sums[name][0] / (sums[name][1] or 1) for name in layout.dense_names])
-    return Schema(layout, vocabulary.reordered(order), fills)
+    # Sorted, the features come in one order however the data was split.
+    return Schema(layout, vocabulary.sorted(without=unused), fills)
 
 
 def _open_keys(layouts: list[Layout]) -> dict[str, None]:

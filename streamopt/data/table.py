@@ -58,6 +58,8 @@ class Table:
     matrix_names: Sequence[str] = ()
     # The source names only the features that a row has, so an absent one is no mistake.
     ragged: bool = False
+    # The columns that options name and that no such row has had.
+    unmet: frozenset[str] = frozenset()
     source: str = ""
     unit: str = "row"
     # Remarks on how the source was read.

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamopt.data import arrow, cells
-from streamopt.data.columns import MAX_COLUMNS, Kind
-from streamopt.data.values import Values
+from streamopt.data.columns import MAX_COLUMNS
+from streamopt.data.values import Column, Values
 from streamopt.errors import InputError
 
 _TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -32,9 +32,7 @@ def to_arrow(column: Any) -> Any:
         return arrow.texts(cells.level_of(cell) or "" for cell in column)
 
 
-def arrow_leaves(
-    name: str, column: Any, as_text: bool
-) -> Iterator[tuple[str, tuple[Values, Kind | None]]]:
+def arrow_leaves(name: str, column: Any, as_text: bool) -> Iterator[tuple[str, Column]]:
     """The columns within a column: itself, a struct's fields, or a list's items by place."""
     column = arrow.joined(column)
     if pa.types.is_struct(column.type):
@@ -62,7 +60,7 @@ def _items(column: Any) -> Iterator[Any]:
         yield flat.take(pa.array(starts + place, mask=lengths <= place))
 
 
-def _plain(column: Any, as_text: bool) -> tuple[Values, Kind | None]:
+def _plain(column: Any, as_text: bool) -> Column:
     type_, types = column.type, pa.types
     if types.is_dictionary(type_):
         levels = _text(column.dictionary)

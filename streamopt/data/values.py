@@ -1,14 +1,13 @@
-"""Whole columns: finding what kind they are, and converting them to that kind."""
+"""Whole columns: converting them to numbers, dates or levels."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,18 @@ from streamopt.data.columns import Kind
 
 # A NumPy array of numbers (NaN where missing), or an Arrow array of large strings.
 Values = Any
+# Values, and the kind that their source declares.
+Column = tuple[Values, Kind | None]
 # What is wrong with some rows, by row.
 Faults = dict[int, str]
 
 SAMPLE_ROWS = 10_000
-_MANY = 20  # More distinct values than a column of codes usually has.
 _PLAIN = r"^-?[0-9]{1,99}(\.[0-9]+)?$"
-_CODE = re.compile(r"0[0-9]+|[0-9]{16,}")  # As a number it would lose digits.
+_MOMENT = (
+    r"^(?P<day>[^:]*\d),?[ T](?P<minute>\d\d?:\d\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
+    r"(?P<zone>(?:[ a-zA-Z+-].*)?)$"
+)
+CODE = re.compile(r"0[0-9]+|[0-9]{16,}")  # As a number it would lose digits.
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Reading:
         return cells.flag_of if self.kind == "flag" else self._number
 
     def _number(self, value: Any) -> float:
-        if self.may_be_code and isinstance(value, str) and _CODE.fullmatch(value.strip()):
+        if self.may_be_code and isinstance(value, str) and CODE.fullmatch(value.strip()):
             raise CellError(value, "is a code among numbers; choose --categorical or --numeric")
         return cells.number_of(value, self.decimal)
 
@@ -88,127 +92,14 @@ def first_present(values: Values) -> int | None:
 
 def head(values: Values) -> Values:
     """The rows that a column is judged by."""
-    start = first_present(values) or 0
+    start = (first_present(values) or 0) if len(values) > SAMPLE_ROWS else 0
     return values[start : start + SAMPLE_ROWS]
-
-
-def sample(values: Values) -> Counter[str]:
-    """How often each spelling occurs at the head of a text column."""
-    counts: Counter[str] = Counter()
-    for text, count in Counter(head(values).to_pylist()).items():
-        if not cells.is_missing(text):
-            counts[text.strip()] += count
-    return counts
-
-
-def infer(values: Values, declared_text: bool, kind: Kind | None = None) -> Reading | None:
-    """The reading that suits a text column, of the given kind if any, or None if it is empty.
-
-    Where a frame or a file format declares a column as text, digits are taken for codes unless
-    they are plainly measurements.
-    """
-    if (
-        kind in (None, "number")
-        and not declared_text
-        and (plain := _as_plain_numbers(head(values)))
-    ):
-        return plain
-    if not (counts := sample(values)):
-        return None if kind or first_present(values) is None else Reading("category")
-    if kind in dates.CYCLES:
-        return Reading(kind, date_order=_favourite(map(dates.readings, counts)))
-    if kind:
-        return Reading(kind, _favourite(map(cells.readings, counts)))
-    spellings = {text.lower() for text in counts}
-    flags = {cells.FLAGS.get(text) for text in spellings - {"0", "1"}}
-    if spellings <= {"true", "false"} or (flags == {0.0, 1.0} and not declared_text):
-        return Reading("flag")
-    return _as_numbers(counts, declared_text) or _as_dates(counts) or Reading("category")
-
-
-def reading_in_frame(values: Values, kind: Kind) -> Reading:
-    """Dates that a frame holds as text settle the order of day and month among themselves."""
-    is_written_date = kind in dates.CYCLES and not isinstance(values, np.ndarray)
-    return (is_written_date and infer(values, True, kind)) or Reading(kind)
-
-
-def _as_plain_numbers(values: Values) -> Reading | None:
-    """A short cut for the usual column, which Arrow reads as it stands."""
-    numbers = _cast(values, Reading("number", may_be_code=True))
-    if numbers is None or not np.isfinite(numbers).any():
-        return None
-    from streamopt.data import arrow
-
-    if not arrow.contains(values, b"."):
-        return Reading("number", None)
-    marks = (cells.readings((text or "").strip()) for text in values[:20].to_pylist())
-    return Reading("number") if _favourite(marks) == "." else None
-
-
-def are_amounts(texts: Iterable[str]) -> bool:
-    """Whether the distinct values of a text column are plainly measurements."""
-    return _as_numbers(dict.fromkeys(texts, 1), declared_text=True) is not None
-
-
-def _as_numbers(counts: Mapping[str, int], declared_text: bool) -> Reading | None:
-    if _is_mostly_words(counts, cells.readings):
-        return None
-    numbers = {text: found for text in counts if (found := cells.readings(text))}
-    fractional = any(value % 1 for found in numbers.values() for value in found.values())
-    if not numbers or (any(map(_CODE.fullmatch, numbers)) and not fractional):
-        return None
-    words = len(counts) - len(numbers)
-    if declared_text and not (len(numbers) > _MANY and (words or fractional)):
-        return None
-    if not _are_strays(counts, numbers, varied=fractional or len(numbers) > _MANY):
-        return None
-    return Reading("number", _favourite(numbers.values()))
-
-
-def _as_dates(counts: Mapping[str, int]) -> Reading | None:
-    if _is_mostly_words(counts, dates.readings):
-        return None
-    moments = {text: found for text in counts if (found := dates.readings(text))}
-    if 2 * len(moments) < len(counts) or not _are_strays(counts, moments, varied=True):
-        return None
-    kinds = Counter(map(dates.kind_of, moments))
-    midnight = len(moments) > 2 and not any(
-        seconds % dates.DAY for found in moments.values() for seconds in found.values()
-    )
-    kind: Kind = (
-        "time" if kinds["time"] else "datetime" if kinds["datetime"] and not midnight else "date"
-    )
-    return Reading(kind, date_order=_favourite(moments.values()))
-
-
-def _is_mostly_words(counts: Mapping[str, int], read: Callable[[str], object]) -> bool:
-    """A short cut for columns with many levels."""
-    return len(counts) > 200 and sum(map(bool, map(read, islice(counts, 200)))) < 20
-
-
-def _are_strays(counts: Mapping[str, int], readable: Mapping[str, Any], varied: bool) -> bool:
-    """Whether the unreadable values are slips in a typed column and not levels of a category."""
-    total, words = sum(counts.values()), len(counts) - len(readable)
-    unreadable = total - sum(counts[text] for text in readable)
-    if 2 * unreadable < total and unreadable <= max(1, total // 50):
-        return True
-    return varied and words <= min(len(readable), max(5, len(readable) // 20))
-
-
-def _favourite(readings: Iterable[Mapping[Any, float]]) -> Any:
-    """The convention that reads more of the values than any other, if there is one."""
-    votes = Counter(convention for found in readings for convention in found)
-    # Two-digit years come first too rarely to cast doubt on the other orders.
-    if votes["ymd"] <= max(votes["dmy"], votes["mdy"]):
-        del votes["ymd"]
-    (best, most), (_, runner_up), *_ = [*votes.most_common(2), (None, 0), (None, 0)]
-    return best if most > runner_up else None
 
 
 def convert(values: Values, reading: Reading) -> tuple[NDArray[Any], Faults]:
     """A dense column as numbers (seconds for dates), with NaN where missing or faulty."""
     if not isinstance(values, np.ndarray):
-        numbers = _cast(values, reading)
+        numbers = cast(values, reading)
         is_done = numbers is not None and not np.isinf(numbers).any()
         return (numbers, {}) if is_done else _convert_slowly(values, reading)
     rows = np.flatnonzero(np.isinf(values))
@@ -219,23 +110,34 @@ def convert(values: Values, reading: Reading) -> tuple[NDArray[Any], Faults]:
 
 
 def _convert_slowly(values: Values, reading: Reading) -> tuple[Floats, Faults]:
-    """Convert in Python only the values that are not plain numbers."""
+    """Convert in Python only the values for which there is no quicker way."""
     from streamopt.data import arrow
 
     numbers = np.full(len(values), np.nan)
     if reading == Reading("number"):
         plain = np.flatnonzero(arrow.matches(values, _PLAIN))
-        numbers[plain] = _cast(arrow.take(values, plain), reading)
+        numbers[plain] = cast(arrow.take(values, plain), reading)
+    elif reading.kind == "datetime":
+        numbers = _moments_by_parts(values, reading)
     others = np.flatnonzero(np.isnan(numbers))
-    found, places = distinct(arrow.take(values, others))
-    numbers[others], faults = _convert_each(found, reading.converter(), places)
+    numbers[others], faults = _convert_distinct(arrow.take(values, others), reading)
     return numbers, {int(others[row]): fault for row, fault in faults.items()}
 
 
-def _convert_each(
-    found: list[Any], converter: Callable[[Any], float], places: NDArray[np.integer[Any]]
-) -> tuple[Floats, Faults]:
-    """Convert the values `found`, of which each row holds the one at its place."""
+def _moments_by_parts(values: Values, reading: Reading) -> Floats:
+    """Moments seldom repeat, but their days and their minutes do. NaN is for any other form."""
+    import pyarrow.compute as pc
+
+    from streamopt.data import arrow
+
+    day, minute, second, zone = pc.extract_regex(values, _MOMENT).flatten()
+    minute = pc.binary_join_element_wise(minute, zone, arrow.texts([""])[0])
+    clock = _convert_distinct(minute, reading)[0] + np.nan_to_num(cast(second, Reading("number")))
+    return _convert_distinct(day, reading)[0] + clock  # type: ignore[no-any-return]
+
+
+def _convert_distinct(values: Values, reading: Reading) -> tuple[Floats, Faults]:
+    (found, places), converter = distinct(values), reading.converter()
     numbers, problems = np.full(len(found), np.nan), {}
     for place, value in enumerate(found):
         try:
@@ -246,27 +148,25 @@ def _convert_each(
     return numbers[places], {row: problems[int(places[row])] for row in rows}
 
 
-def _cast(values: Values, reading: Reading) -> Any:
+def cast(values: Values, reading: Reading) -> Any:
     """Arrow's conversion, which is quick, or None: it knows only plain numbers and ISO dates."""
     import pyarrow as pa
 
     from streamopt.data import arrow
 
-    if reading.kind in ("date", "datetime"):
-        types = [pa.timestamp("us"), pa.timestamp("us", "UTC")]
-    elif reading.kind == "time" or (reading.decimal != "." and arrow.contains(values, b".")):
+    is_date = reading.kind in ("date", "datetime")
+    if reading.kind == "time" or (
+        not is_date and reading.decimal != "." and arrow.contains(values, b".")
+    ):
         return None
-    else:
-        types = [pa.float64()]
-    for clean in (False, True):
-        values = arrow.with_nulls(values, cells.NO_LEVEL) if clean else values
-        for type_ in types:
-            with suppress(pa.ArrowInvalid):
-                values[:16].cast(type_)  # Failing is slow, so fail on a few.
-                cast = values.cast(type_)
-                if type_ != pa.float64():
-                    return arrow.numbers(cast.view(pa.int64())) / 1e6
-                return None if reading.may_be_code and _has_codes(values) else arrow.numbers(cast)
+    types = [pa.timestamp("us"), pa.timestamp("us", "UTC")] if is_date else [pa.float64()]
+    for clean, type_ in product((arrow.joined, arrow.with_nulls), types):
+        with suppress(pa.ArrowInvalid):
+            clean(values[:16]).cast(type_)  # Failing is slow, so fail on a few.
+            numbers = (text := clean(values)).cast(type_)
+            if is_date:
+                return arrow.numbers(numbers.view(pa.int64())) / 1e6
+            return None if reading.may_be_code and _has_codes(text) else arrow.numbers(numbers)
     return None
 
 
@@ -280,7 +180,7 @@ def _has_codes(values: Values) -> bool:
     texts = arrow.take(values, suspects)
     if not len(suspects) or (arrow.used_bytes(texts) == ord(".")).sum() == len(suspects):
         return False
-    return any(_CODE.fullmatch(text or "") for text in texts.to_pylist())
+    return any(CODE.fullmatch(text or "") for text in texts.to_pylist())
 
 
 def levels(values: Values) -> Values:

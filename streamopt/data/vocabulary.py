@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from streamopt.errors import InputError
 
 Keys = NDArray[np.uint64]
 Slots = NDArray[np.int32]
-# Gives the names of the entries at some places.
-Namer = Callable[[NDArray[np.intp]], Iterable[str]]
+# Gives the names of the entries at some places, in UTF-8.
+Namer = Callable[[NDArray[np.intp]], list[bytes]]
 
 _END = b"\xff"  # Never occurs in UTF-8.
 _LONGEST_NAME = 200
@@ -44,13 +45,10 @@ class Vocabulary:
     @property
     def names(self) -> list[str]:
         """The names of the slots that are not shared."""
-        return self._names_at(np.arange(self.size))
+        return [name.decode(errors="replace") for name in self._encoded()]
 
-    def _names_at(self, slots: NDArray[np.intp]) -> list[str]:
-        names = bytes(self._names)
-        ends = np.append(-1, np.flatnonzero(np.frombuffer(names, np.uint8) == _END[0]))
-        spans = zip((ends[slots] + 1).tolist(), ends[slots + 1].tolist(), strict=True)
-        return [names[start:stop].decode(errors="replace") for start, stop in spans]
+    def _encoded(self) -> list[bytes]:
+        return bytes(self._names).split(_END)[:-1]
 
     def slots(self, keys: Keys, namer: Namer | None = None) -> Slots:
         """Each key's slot, or -1. New keys are added only if there is a `namer`."""
@@ -58,35 +56,31 @@ class Vocabulary:
         shared = self.capacity if namer or self.hashed else 0
         slots, size = _assign(keys, self._table_for(max(room, self.size)), self.size, room, shared)
         if namer and size > self.size:
-            # A new slot's first use is where the running maximum reaches it.
-            fresh = np.flatnonzero((slots >= self.size) & (slots < size))
-            highest = np.maximum.accumulate(slots[fresh])
-            first_uses = fresh[np.searchsorted(highest, np.arange(self.size, size, dtype=np.int32))]
+            first_uses = _first_uses(slots, self.size, size)
             self._append(keys[first_uses], namer(first_uses))
         if namer and not self.hashed and size == self.capacity:
             self.hashed = bool(slots.max(initial=0) >= size)
         return slots
 
     def slots_of(self, names: Sequence[str], grow: bool) -> Slots:
-        return self.slots(keys_of(names), (lambda at: [names[i] for i in at]) if grow else None)
+        encoded = utf8(names)
+        return self.slots(keys_of(encoded), partial(pick, encoded) if grow else None)
 
     def few_slots_of(self, names: list[str], grow: bool) -> list[int]:
         """Like `slots_of`, but quick for the names of one record."""
         try:
             return [self._recent[name] for name in names]
         except KeyError:
-            slots: list[int] = self.slots_of(names, grow).tolist()
-        if len(self._recent) > _REMEMBERED:
-            self._recent.clear()
-        pairs = zip(names, slots, strict=True)
-        self._recent.update(
-            (name, at) for name, at in pairs if at >= 0 and len(name) < _LONGEST_NAME
-        )
-        return slots
+            if len(self._recent) > _REMEMBERED:
+                self._recent.clear()
+        others = [name for name in names if name not in self._recent]
+        found = dict(zip(others, self.slots_of(others, grow).tolist(), strict=True))
+        self._recent |= {n: at for n, at in found.items() if at >= 0 and len(n) < _LONGEST_NAME}
+        return [found[name] if name in found else self._recent[name] for name in names]
 
     def absorb(self, other: Vocabulary) -> Slots:
         """Add another vocabulary's names, and return the slot here of each of its slots."""
-        slots = self.slots(other.keys, other._names_at)
+        slots = self.slots(other.keys, lambda at: pick(other._encoded(), at))
         if not other.hashed:
             return slots
         if other.capacity != self.capacity:
@@ -94,12 +88,24 @@ class Vocabulary:
         self.hashed = True
         return np.concatenate([slots, np.arange(self.capacity, self.width, dtype=np.int32)])
 
-    def reordered(self, slots: Sequence[int]) -> Vocabulary:
-        """A vocabulary of the names at the given slots."""
-        other, places = Vocabulary(self.capacity), np.array(slots, np.intp)
-        other._append(self.keys[places], self._names_at(places))
+    def sorted(self, without: Iterable[str]) -> Vocabulary:
+        """A vocabulary of the same names in their order, but for some."""
+        if not self.size:
+            return self
+        names, keys = self._encoded(), self.keys
+        kept = np.flatnonzero(~np.isin(keys, keys_of(utf8(without)))).tolist()
+        order = np.array(sorted(kept, key=names.__getitem__), np.intp)
+        other = Vocabulary(self.capacity)
+        other._append(keys[order], pick(names, order))
         other.hashed = self.hashed
         return other
+
+    def rewind(self, size: int, hashed: bool) -> None:
+        """Forget the names that came after the first `size`."""
+        keys, names = self.keys[:size], self._encoded()[:size]
+        self._keys, self._names, self._table, self._recent = bytearray(), bytearray(), None, {}
+        self.size, self.hashed = 0, hashed
+        self._append(keys, names)
 
     def copy(self) -> Vocabulary:
         other = Vocabulary(self.capacity)
@@ -107,17 +113,11 @@ class Vocabulary:
         other._keys, other._names = self._keys.copy(), self._names.copy()
         return other
 
-    def _append(self, keys: Keys, names: Iterable[str]) -> None:
+    def _append(self, keys: Keys, names: list[bytes]) -> None:
+        if max(map(len, names), default=0) > _LONGEST_NAME:
+            names = list(map(_shortened, names, keys.tolist()))
         self._keys += keys.tobytes()
-        self._names += b"".join(
-            [
-                (name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…{key:x}").encode(
-                    errors="replace"
-                )
-                + _END
-                for name, key in zip(names, keys.tolist(), strict=True)
-            ]
-        )
+        self._names += _END.join([*names, b""])
         self.size += len(keys)
 
     def _table_for(self, size: int) -> Keys:
@@ -155,19 +155,41 @@ def _assign(keys: Keys, table: Keys, size: int, room: int, shared: int) -> tuple
     return slots, assign_slots(keys, table, size, room, shared, slots)
 
 
-def keys_of(names: Sequence[str]) -> Keys:
+def _first_uses(slots: Slots, start: int, stop: int) -> NDArray[np.intp]:
+    """Where each of the new slots first occurs, which is where the running maximum reaches it."""
+    if stop - start == len(slots):
+        return np.arange(len(slots))
+    fresh = np.flatnonzero((slots >= start) & (slots < stop))
+    highest = np.maximum.accumulate(slots[fresh])
+    return fresh[np.searchsorted(highest, np.arange(start, stop, dtype=np.int32))]
+
+
+def _shortened(name: bytes, key: int) -> bytes:
+    if len(text := name.decode(errors="replace")) <= _LONGEST_NAME:
+        return name
+    return f"{text[:_LONGEST_NAME]}…{key:x}".encode()
+
+
+def utf8(names: Iterable[str]) -> list[bytes]:
+    return [name.encode(errors="replace") for name in names]
+
+
+def pick(names: list[bytes], places: NDArray[np.intp]) -> list[bytes]:
+    return list(map(names.__getitem__, places.tolist()))
+
+
+def keys_of(names: list[bytes]) -> Keys:
     from streamopt.data import hashing
 
     if len(names) <= 8:
         return np.array([hashing.key_of(name) for name in names], np.uint64)
-    encoded = [name.encode(errors="replace") for name in names]
     starts = np.zeros(len(names) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, encoded), np.int64, len(names)), out=starts[1:])
-    return text_keys(starts, np.frombuffer(b"".join(encoded), np.uint8), "", np.empty(0, np.uint64))
+    np.cumsum(np.fromiter(map(len, names), np.int64, len(names)), out=starts[1:])
+    return text_keys(starts, np.frombuffer(b"".join(names), np.uint8), b"", np.empty(0, np.uint64))
 
 
 def text_keys(
-    starts: NDArray[np.int64], data: NDArray[np.uint8], prefix: str, skipped: Keys
+    starts: NDArray[np.int64], data: NDArray[np.uint8], prefix: bytes, skipped: Keys
 ) -> Keys:
     """The key of each text with `prefix` before it, or 0 where that key is skipped."""
     from streamopt.data import hashing

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -12,12 +11,11 @@ from typing import Any, TypeVar
 from dask.base import compute, persist
 from dask.delayed import Delayed, delayed
 
-from streamopt.batch.cluster import POLL_SECONDS, Roster, wait_for_workers
+from streamopt.batch.cluster import Roster, wait_for_workers
 from streamopt.batch.shards.alignment import collection_sources, is_collection
 from streamopt.batch.shards.site import Chunk, LocalSite, Task
 from streamopt.batch.shards.threads import THREADS
 from streamopt.data import Columns, Table
-from streamopt.errors import ClusterError
 
 T = TypeVar("T")
 
@@ -91,24 +89,8 @@ def _computed(tasks: list[Delayed], client: Any) -> Iterator[Any]:
     roster, futures = Roster(client), deque(client.compute(tasks))
     try:
         while futures:
-            yield _result(futures[0], roster)
+            yield roster.result(futures[0], "a part of the data")
             futures.popleft().release()
     finally:
         for future in futures:
             future.release()
-
-
-def _result(future: Any, roster: Roster) -> Any:
-    from distributed import KilledWorker
-
-    while not future.done():
-        time.sleep(0.002)
-        if time.monotonic() - roster.looked_at > POLL_SECONDS:
-            roster.look()
-            roster.note_waiting()
-    if future.cancelled():
-        raise ClusterError("a part of the data was cancelled, or was lost and cannot be rebuilt")
-    try:
-        return roster.call(future.result, ())
-    except KilledWorker as error:
-        raise ClusterError("workers keep dying while they score a part of the data") from error

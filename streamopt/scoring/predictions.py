@@ -6,13 +6,14 @@ import os
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import IO, Any
 
-from streamopt.data import Table, TableWriter
+from streamopt.data import Table, TableWriter, as_files
 from streamopt.data.output import OUTPUT_FORMATS, output_format
 from streamopt.errors import SettingsError
 from streamopt.model import Model, container
+from streamopt.paths import is_among
 from streamopt.scoring.parts import Rows, encode_and_predict, visit
 
 
@@ -39,6 +40,8 @@ def write_predictions(
             f"predictions are written as csv, tsv, jsonl or parquet, not {format!r}"
         )
     format, rows = format or output_format(path), Rows(X, offset=offset, id_column=id_column)
+    if path and (files := as_files(X)) and is_among(Path(path), files.expanded()):
+        raise SettingsError(f"cannot write {path}: it is also an input")
     if path.endswith(("/", os.sep)) or os.path.isdir(path):
         counts = _write_folder(model, rows, path, format, client)
     else:

@@ -191,7 +191,7 @@ def test_declared_text_stays_categorical_unless_it_is_plainly_numeric():
 
 def test_keys_are_fnv_1a():
     # From the test suite of the FNV specification. Long lists take the compiled path.
-    vectors = {"": 0xCBF29CE484222325, "a": 0xAF63DC4C8601EC8C, "foobar": 0x85944171F73967E8}
+    vectors = {b"": 0xCBF29CE484222325, b"a": 0xAF63DC4C8601EC8C, b"foobar": 0x85944171F73967E8}
     for copies in (1, 5):
         assert keys_of(list(vectors) * copies).tolist() == list(vectors.values()) * copies
 
@@ -199,7 +199,7 @@ def test_keys_are_fnv_1a():
 def test_hashed_slots_are_pinned():
     encoder = Encoder(Columns(capacity=1000))
     encoder.encode({"c": [f"level {n}" for n in range(1000)]})
-    key = int(keys_of(["c=new"])[0])
+    key = int(keys_of([b"c=new"])[0])
     expected = 1000 + ((key * 0x9E3779B97F4A7C15 % 2**64 >> 32) * 1000 >> 32)
     assert encoder.encode_one({"c": "new"})[1] == [expected]
     assert encoder.schema.encode({"c": ["new"]}).sparse.indices.tolist() == [expected]
@@ -306,3 +306,17 @@ def test_suspect_categories_are_pointed_out():
     units, ids = survey(as_table(X)).notes
     assert "'mass' is read as categories because its numbers have units" in units
     assert "'who' looks like an id" in ids
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%d.%m.%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p", "%b %d, %Y, %H:%M:%S.%f%z"]
+)
+def test_written_moments_are_read_to_the_second(spelling):
+    start = dt.datetime(2023, 12, 30, tzinfo=dt.UTC)
+    moments = [start + dt.timedelta(seconds=7919 * n) for n in range(300)]
+    zone = dt.timezone(dt.timedelta(hours=-3.5)) if "%z" in spelling else dt.UTC
+    written = [moment.astimezone(zone).strftime(spelling) for moment in moments]
+    schema = schema_of({"t": moments})
+    assert np.array_equal(schema.encode({"t": written}).dense, schema.encode({"t": moments}).dense)
+    with pytest.raises(InputError, match=r"row 300.*is not a date"):
+        schema.encode({"t": [*written, "30.02.2024 10:00:00"]})

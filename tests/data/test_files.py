@@ -379,3 +379,25 @@ def test_months_are_dates(write):
     expected = from_files(write("m,y\n2024-01-01,0\n2024-03-01,1\n"))[1]
     for first, second in (("2024-01", "2024-03"), ("Jan 2024", "March 2024")):
         assert from_files(write(f"m,y\n{first},0\n{second},1\n"))[1] == expected
+
+
+def test_a_key_that_options_name_must_come_in_some_record(write):
+    lines = '{"km": 1, "y": 0}\n' * 12_000
+    with pytest.raises(InputError, match="no column 'kn'"):
+        from_files(write(lines, "a.jsonl"), Columns(target="y", drop="kn"))
+    path = write(lines + '{"km": 2, "kn": 3, "y": 1}\n', "a.jsonl")
+    merged = from_files(path, Columns(target="y", drop="kn"), piece_bytes=100_000)[0]
+    assert merged.schema.feature_names == ["km"]
+
+
+def test_an_id_that_is_a_feature_matches_in_any_spelling(write):
+    path = write("Order ID,y\n5,0\n6,1\n")
+    (table,) = Files(path).tables(Columns(), from_files(path)[0].schema, "order id")
+    assert (table.ids.to_pylist(), table.columns["Order ID"].tolist()) == (["5", "6"], [5, 6])
+
+
+def test_predictions_never_replace_their_input(write):
+    path = write(CLEAN)
+    with pytest.raises(SettingsError, match="also an input"):
+        so.write_predictions(so.fit(path, "y"), path, path)
+    assert path.read_text("utf-8") == CLEAN

@@ -189,3 +189,19 @@ def test_one_odd_record_among_many(odd):
     lines[300] = odd.encode() + b"\n"
     data = b"".join(lines)
     assert parsed([data], head=lines[0]) == parsed(cut(data, 2000), head=lines[0])
+
+
+ENTRIES = ["1:2", "7:-.5e1", "3:", ":3", "-1:2", "1.5:2", "0x1:2", "2:nan", "2:inf", "qid:1", ""]
+LIBSVM_LINES = st.tuples(
+    st.sampled_from(["+1", "0.5", "", "nan", "1:1"]), *[st.sampled_from(ENTRIES)] * 2
+)
+
+
+@given(LIBSVM_LINES.map(" ".join))
+def test_a_libsvm_line_is_read_alike_among_plain_lines_and_comments(line):
+    def read(comment):
+        parser = started(Columns(), b"1 1:1\n", format="libsvm")
+        table, rejects = parser.parse(f"1 1:1{comment}\n{line}\n".encode())
+        return table.bare.sparse.toarray().tolist(), str(table.labels.values), rejects
+
+    assert read("") == read(" # sends every line the careful way")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -13,12 +14,12 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from streamopt.data import arrow, cells, dates, values
-from streamopt.data.columns import refuse_misspelt, require
+from streamopt.data.columns import Kind, refuse_misspelt, require, tidy
 from streamopt.data.readers.typist import Typist, placed
 from streamopt.data.records import TOO_DEEP, flattened, respelled
 from streamopt.data.table import Table
 from streamopt.data.typed import arrow_leaves
-from streamopt.data.values import SAMPLE_ROWS, Faults, Reading, Values
+from streamopt.data.values import SAMPLE_ROWS, Column, Faults, Reading, Values
 from streamopt.errors import InputError
 
 # A shape is the name of a scalar type, a dict of shapes, or a list of one shape.
@@ -28,11 +29,12 @@ Flat = dict[str, Any]
 _TYPES = {"null": pa.null(), "number": pa.float64(), "bool": pa.bool_(), "text": arrow.TEXT}
 _SHAPES = {type(None): "null", int: "number", float: "number", bool: "bool", str: "text"}
 _SHAPE_ROWS = 200
+_NOT_AN_OBJECT = re.compile(rb"\n[^{]")
 _GROUP = 128
 # Keys past this many more than a record holds are open-ended, and have no settled kind.
 _SPARE_KEYS = 1024
-# A few records may lack the target because they are only to be scored.
-_ROWS_TO_MISS_A_TARGET = 20
+# Enough records to show the usual shape, and a target: a few may be there only to be scored.
+_FIRST_LOOK = 20
 _NUMBER = Reading("number")
 
 
@@ -42,46 +44,51 @@ class JsonReader:
 
     def prime(self, records: list[bytes]) -> None:
         """Settle the keys of the first records."""
-        typist, flat = self.typist, self._load(records[:SAMPLE_ROWS])[0]
-        self._settle(flat)
-        keys = {key: None for record in flat for key in record}
+        typist, records = self.typist, records[:SAMPLE_ROWS]
+        flat = self._load(records[:_FIRST_LOOK])[0]
+        keys: dict[str, Any]
+        if keys := self._columns(b"\n".join(records), len(records)):
+            self._settle({name: _present(*leaf) for name, leaf in keys.items()})
+        else:
+            flat = self._load(records)[0]
+            self._settle(self._samples(flat))
+            keys = {key: None for record in flat for key in record}
         if not typist.model_kinds:
             refuse_misspelt(typist.named, keys, typist.source)
-            require(
-                typist.roles if len(flat) >= _ROWS_TO_MISS_A_TARGET else (), keys, typist.source
-            )
+            require(typist.roles if len(flat) >= _FIRST_LOOK else (), keys, typist.source)
+
         elif typist.is_closed and keys and keys.keys().isdisjoint(typist.model_kinds):
             require(typist.model_kinds, keys, typist.source)
 
     def read_lines(self, data: bytes, rows: int) -> Table | None:
         """Read lines of the known shape, or give None if some need a closer look."""
-        if (parsed := self._parse(data)) is None:
-            return None
-        try:
-            leaves = [
-                leaf
-                for key in parsed.column_names
-                for leaf in arrow_leaves(key, parsed[key], False)
-            ]
-        except InputError:
-            return None
-        names = self.typist.respell([name for name, _ in leaves])
-        columns = {name: column for name, (_, (column, _)) in zip(names, leaves, strict=True)}
-        if (
-            len(parsed) != rows
-            or len(columns) < len(leaves)
-            or not all(map(self._is_exact, columns, columns.values()))
-        ):
+        columns = {name: column for name, (column, _) in self._columns(data, rows).items()}
+        if not columns or not all(map(self._is_exact, columns, columns.values())):
             return None
         absent = {name: np.full(rows, np.nan) for name in self.typist.beside}
         table = self.typist.flawless(absent | columns, rows, declared_text=True)
-        return table and replace(table, ragged=True)
+        return table and replace(table, ragged=True, unmet=self._unmet([columns]))
+
+    def _unmet(self, records: list[Flat]) -> frozenset[str]:
+        named = () if self.typist.model_kinds else self.typist.columns.named
+        return frozenset(name for name in named if not any(name in each for each in records))
+
+    def _columns(self, data: bytes, rows: int) -> dict[str, Column]:
+        """Nothing unless all the lines are objects of the known shape."""
+        if (parsed := self._parse(data)) is None or len(parsed) != rows:
+            return {}
+        keys = parsed.column_names
+        try:
+            leaves = [leaf for key in keys for leaf in arrow_leaves(tidy(key), parsed[key], False)]
+        except InputError:
+            return {}
+        names = self.typist.respell([name for name, _ in leaves])
+        columns = {name: column for name, (_, column) in zip(names, leaves, strict=True)}
+        return columns if len(columns) == len(leaves) else {}
 
     def _parse(self, data: bytes) -> Any:
         """Arrow's table of lines that are all objects of the known shape, or None."""
-        view = np.frombuffer(data, np.uint8)
-        firsts = np.append(view[1:][view[:-1] == ord("\n")], view[:1])
-        if not self.shape or (firsts != ord("{")).any():
+        if not self.shape or data[:1] != b"{" or _NOT_AN_OBJECT.search(data):
             return None
         schema = pa.schema(list(_arrow_type(self.shape)))
         reading = arrow_json.ReadOptions(use_threads=self._threads, block_size=1 << 19)
@@ -130,7 +137,8 @@ class JsonReader:
 
     def _one_by_one(self, records: list[bytes], places: list[int]) -> tuple[Table, Faults]:
         typist, (flat, unread) = self.typist, self._load(records)
-        self._settle(flat)
+        self._settle(self._samples(flat))
+        unmet = self._unmet(flat)
         columns = {name: _as_text([record.get(name) for record in flat]) for name in typist.beside}
         table, faults = typist.table(columns, len(flat), declared_text=True)
         taken = [name for name in typist.beside if name not in typist.model_kinds]
@@ -139,7 +147,8 @@ class JsonReader:
                 record.pop(name, None)
             if problem := self._convert(record):
                 faults.setdefault(row, problem)
-        table = replace(table, columns={}, records=flat, kinds=dict(typist.kinds), ragged=True)
+        kinds = dict(typist.kinds)
+        table = replace(table, columns={}, records=flat, kinds=kinds, ragged=True, unmet=unmet)
         return placed((table, faults), places, unread)
 
     def _load(self, records: list[bytes]) -> tuple[list[Flat], Faults]:
@@ -179,7 +188,8 @@ class JsonReader:
         # Columns would waste time and memory where each record has few of the keys.
         self.shape = shape if _leaves(shape) <= 4 * usual_keys + 16 else None
 
-    def _settle(self, flat: list[Flat]) -> None:
+    def _samples(self, flat: list[Flat]) -> dict[str, list[Any]]:
+        """The values of each key that has no reading yet."""
         typist = self.typist
         room = _SPARE_KEYS + max(map(len, flat), default=0) - len(typist.readings)
         samples: dict[str, list[Any]] = defaultdict(list)
@@ -188,9 +198,13 @@ class JsonReader:
                 has_room = name in samples or len(samples) < room or name in typist.kinds
                 if has_room and record[name] is not None and record[name] == record[name]:
                     samples[name].append(record[name])
-        only_text, others = dict[str, Values](), dict[str, Values]()
+        return samples
+
+    def _settle(self, samples: dict[str, list[Any]]) -> None:
+        typist, only_text, others = self.typist, dict[str, Values](), dict[str, Values]()
         for name in filter(typist.is_read, samples):
-            sample = samples[name][:SAMPLE_ROWS]
+            if not (sample := samples[name][:SAMPLE_ROWS]):
+                continue
             types = set(map(type, sample))
             if types == {bool}:
                 typist.kinds.setdefault(name, "flag")
@@ -220,6 +234,13 @@ class JsonReader:
                     None if math.isnan(number) else dates.moment(number) if is_date else number
                 )
         return None
+
+
+def _present(column: Values, kind: Kind | None) -> list[Any]:
+    """A column's texts, or else one value that shows its type."""
+    if not isinstance(column, np.ndarray):
+        return [text for text in column.to_pylist() if text is not None]
+    return [] if np.isnan(column).all() else [True if kind == "flag" else 0]
 
 
 def _as_text(items: list[Any]) -> Values:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import re
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import csv
 
+from streamopt.data import arrow
 from streamopt.data.arrays import csr
-from streamopt.data.block import Block
+from streamopt.data.block import Block, Floats
 from streamopt.data.cells import HUGE
 from streamopt.data.columns import shown
 from streamopt.data.labels import Labels
@@ -22,6 +25,8 @@ _NUMBER = rb"[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?\d++)?+"
 _LINE = re.compile(
     rb"\s*+(%s(?!\S))?+(?:\s++qid:\d++)?+((?:\s*+\d++:%s(?![^\s#]))*+)\s*+" % (_NUMBER, _NUMBER)
 )
+_ONE_TO_A_LINE = bytes.maketrans(b" \t\r\f\v", b"\n" * 5)
+_LABEL = b" -1:"  # Makes a line's label an entry like the others, with an index of its own.
 
 
 class LibsvmReader:
@@ -33,41 +38,60 @@ class LibsvmReader:
         """LIBSVM has nothing to settle."""
 
     def read_lines(self, data: bytes, rows: int) -> Table | None:
-        return None
+        if b"x" in data or b"X" in data:  # Arrow would read an index in hexadecimal.
+            return None
+        try:
+            indices, numbers = _entries(data.removesuffix(b"\n"), pa.int32())
+        except pa.ArrowInvalid:
+            return None
+        if np.count_nonzero(indices >= 0) != len(indices) - rows or np.isnan(numbers).any():
+            return None
+        table, faults = _table(indices, numbers)
+        return None if faults else table
 
     def read_records(self, records: list[bytes], places: list[int]) -> tuple[Table, Faults]:
-        labels, pairs, kept, faults = [], [], [], {}
+        lines, faults = {}, {}
         for place, record in zip(places, records, strict=True):
-            record = record.partition(b"#")[0]
+            record = record.partition(b"#")[0].replace(b"\n", b" ")
             line = _LINE.match(record)
             if line and line.end() < len(record):
                 word = record[line.end() :].decode().split(maxsplit=1)[:1] or [""]
                 faults[place] = f"{shown(word[0])} is neither a numeric label nor index:value"
             elif line and record.strip():
-                labels.append(float(line[1] or "nan"))
-                pairs.append(line[2])
-                kept.append(place)
-        table, more = placed(_table(np.array(labels), pairs), kept, {})
+                lines[place] = b"%s %s" % (line[1] or b"nan", line[2])
+        entries = _entries(b"\n".join(lines.values()), pa.float64()) if lines else np.zeros((2, 0))
+        table, more = placed(_table(*entries), list(lines), {})
         return table, faults | more
 
 
-def _table(labels: np.typing.NDArray[np.float64], pairs: list[bytes]) -> tuple[Table, Faults]:
-    starts = np.cumsum([0, *(line.count(b":") for line in pairs)])
-    text = b" ".join(pairs).replace(b":", b" ")
-    indices, numbers = (
-        (np.fromstring(text, sep=" ") if starts[-1] else np.zeros(0)).reshape(-1, 2).T
+def _entries(lines: bytes, index_type: pa.DataType) -> tuple[Floats, Floats]:
+    """The indices and the values. One to a line, they are a CSV file of two columns."""
+    text = (b"\n" + lines).replace(b"\n", _LABEL).translate(_ONE_TO_A_LINE)
+    types = {"index": index_type, "value": pa.float64()}
+    table = csv.read_csv(
+        pa.BufferReader(text),
+        csv.ReadOptions(column_names=list(types), use_threads=False),
+        csv.ParseOptions(delimiter=":", quote_char=False),
+        csv.ConvertOptions(column_types=types, null_values=[]),
     )
-    problems = {
-        f"an index is above {MAX_INDEX:,}": indices > MAX_INDEX,
-        "a value is too large": np.abs(numbers) > HUGE,
-    }
-    faults = dict.fromkeys(np.flatnonzero(np.abs(labels) > HUGE).tolist(), "the label is too large")
-    for problem, entries in problems.items():
-        rows = np.searchsorted(starts, np.flatnonzero(entries), side="right") - 1
+    return arrow.numbers(arrow.joined(table["index"])), arrow.numbers(arrow.joined(table["value"]))
+
+
+def _table(indices: Floats, numbers: Floats) -> tuple[Table, Faults]:
+    is_feature = indices >= 0
+    firsts = np.flatnonzero(~is_feature)
+    is_far, is_huge = indices > MAX_INDEX, np.abs(numbers) > HUGE
+    faults = {}
+    for problem, entries in (
+        (f"an index is above {MAX_INDEX:,}", is_far),
+        ("a value is too large", is_huge),
+    ):
+        rows = np.searchsorted(firsts, np.flatnonzero(entries), side="right") - 1
         faults |= dict.fromkeys(rows.tolist(), problem)
-    # A faulty row must not widen the matrix.
-    indices[np.repeat(np.isin(np.arange(len(labels)), list(faults)), np.diff(starts))] = 0
-    block = Block(
-        np.empty((len(labels), 0)), csr(numbers, indices, starts, int(indices.max(initial=0)) + 1)
-    )
-    return Table(range(len(labels)), bare=block, labels=Labels(labels), ragged=True), faults
+    starts = np.append(firsts, len(indices)) - np.arange(len(firsts) + 1)
+    indices = indices[is_feature]
+    if faults:  # A faulty row must not widen the matrix.
+        indices[np.repeat(np.isin(np.arange(len(firsts)), list(faults)), np.diff(starts))] = 0
+    sparse = csr(numbers[is_feature], indices, starts, int(indices.max(initial=0)) + 1)
+    block, labels = Block(np.empty((len(firsts), 0)), sparse), Labels(numbers[firsts])
+    return Table(range(len(firsts)), bare=block, labels=labels, ragged=True), faults

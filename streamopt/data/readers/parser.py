@@ -221,8 +221,9 @@ def _quickly(opening: Opening, data: bytes, rows: int) -> Table | None:
 
 def _count_lines(data: bytes, end: str = "\n") -> int:
     view = np.frombuffer(data, np.uint8)
-    parts = range(0, len(view), 1 << 18)  # Small enough to stay in the cache.
-    return sum(int(np.count_nonzero(view[at : at + (1 << 18)] == ord(end))) for at in parts)
+    # Dask's workers have malloc give larger temporaries back to the system each time.
+    parts = range(0, len(view), 1 << 16)
+    return sum(int(np.count_nonzero(view[at : at + (1 << 16)] == ord(end))) for at in parts)
 
 
 def _recoded(record: bytes, encoding: str) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamopt.data import arrow, cells, dates, values
+from streamopt.data import arrow, cells, dates, inference, values
 from streamopt.data.columns import Columns, Kind, aliases, require
 from streamopt.data.frames import role_values
 from streamopt.data.readers.formats import Format
@@ -35,8 +35,12 @@ class Typist:
         id_column: str | None,
         grow: bool,
     ) -> None:
-        self.format, self.columns, self.id_column = format, columns, id_column
         layout = (schema or Schema()).layout
+        if id_column is not None:
+            id_column = aliases([id_column], [*columns.named, *layout.kinds]).get(
+                id_column, id_column
+            )
+        self.format, self.columns, self.id_column = format, columns, id_column
         self.model_kinds, self._grow = layout.kinds, grow
         self.is_closed = not grow and bool(layout.kinds) and not layout.is_open
         self.roles = {name: role for role, name in columns.roles.items()}
@@ -100,11 +104,11 @@ class Typist:
             return Reading(kind)
         if isinstance(column, np.ndarray):
             return None if values.first_present(column) is None else Reading(kind or "number", None)
-        reading = values.infer(column, declared_text and not kind, kind)
+        reading = inference.infer(column, declared_text and not kind, kind)
         if kind or not reading or reading.kind == "number" or self.roles.get(name) != "target":
             return reading
         # Classes such as yes and no keep the user's words.
-        is_boolean = {text.lower() for text in values.sample(column)} <= {"true", "false"}
+        is_boolean = {text.lower() for text in inference.sample(column)} <= {"true", "false"}
         return Reading("flag" if is_boolean and not declared_text else "category")
 
     def _completed(self, name: str, reading: Reading, head: Values) -> Reading:
