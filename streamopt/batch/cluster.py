@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.1
 # As Dask sets it up, glibc takes every array over 128 KiB from the system anew, page by page.
-_MALLOC = {"MALLOC_MMAP_THRESHOLD_": 2**22, "MALLOC_TOP_PAD_": 2**24}
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": 2**24, "MALLOC_TOP_PAD_": 2**25}
 _log = logging.getLogger("streamopt")
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
@@ -35,8 +36,8 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
     """A client of a new local cluster, or of a running scheduler; None if neither is asked for."""
     if workers is not None and scheduler is not None:
         raise SettingsError("give a number of workers or a scheduler's address, not both")
-    if workers is not None and workers < 1:
-        raise SettingsError(f"the number of workers must be at least 1, not {workers}")
+    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
+        raise SettingsError(f"workers must be a whole number of at least 1, not {workers!r}")
     if workers is None and scheduler is None:
         yield None
         return

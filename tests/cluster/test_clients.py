@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster, Security
 
 import streamopt as so
 from streamopt.batch import cluster as clusters
-from streamopt.batch.shards import link, loading, open_dataset
+from streamopt.batch.shards import link, loading, open_dataset, session
 from streamopt.batch.shards.link import Link
 from streamopt.errors import ClusterError, SettingsError
 from tests.cluster.tasks import LOOPBACK, eventually, leftovers, make_data, moments, sessions
@@ -57,6 +57,12 @@ def test_a_tasks_own_error_is_raised_and_the_data_stays_usable(client):
         with pytest.raises(ZeroDivisionError):
             data.sum(lambda shard: np.full(2, 1 / (shard.index - 4)))
         np.testing.assert_allclose(data.sum(moments), X.T @ y)
+
+
+def test_an_answer_that_cannot_travel_is_named(client, monkeypatch):
+    monkeypatch.setattr(session, "_ATTEMPTS", 1)
+    with open_dataset(*lazy()) as data, pytest.raises(ClusterError, match="pickle 'generator'"):
+        data.gather(lambda shard: (row for row in shard.block.dense))
 
 
 def test_an_error_in_the_users_graph_is_raised(client):
@@ -227,6 +233,8 @@ def test_a_local_cluster_listens_on_loopback_only_and_outlives_ctrl_c():
 
 def test_connecting_wrongly_is_refused():
     with pytest.raises(SettingsError, match="not both"), clusters.connect(2, "tcp://127.0.0.1:1"):
+        pass
+    with pytest.raises(SettingsError, match="whole number"), clusters.connect("2"):
         pass
     with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         closed.bind(("127.0.0.1", 0))

@@ -11,8 +11,8 @@ from typing import Any
 
 import cloudpickle
 from distributed import Security
-from distributed.comm import Comm, connect
-from distributed.protocol import to_serialize
+from distributed.comm.core import Comm, connect
+from distributed.protocol.serialize import to_serialize
 
 # The name of the handler that a worker's server hands each such connection to.
 HANDLER = "streamopt"
@@ -37,6 +37,8 @@ class Lines:
         self._free[address].append(comm)
         self._was_used = True
         self._closer = self._closer or asyncio.create_task(self._close_when_idle())
+        if isinstance(answer, str):
+            raise ConnectionError(answer)
         return _unpacked(answer)
 
     def _take(self, address: str) -> Comm | None:
@@ -70,9 +72,16 @@ async def answer_line(comm: Comm, answer: Callable[[Any], Awaitable[Any]]) -> No
         with suppress(OSError):
             await comm.write(HANDLER)
             while True:
-                await comm.write(_packed(await answer(_unpacked(await comm.read()))))
+                await comm.write(await _answered(await comm.read(), answer))
     finally:
         comm.abort()
+
+
+async def _answered(message: Any, answer: Callable[[Any], Awaitable[Any]]) -> Any:
+    try:
+        return _packed(await answer(_unpacked(message)))
+    except Exception as error:  # Such as a class that cannot be imported here.
+        return repr(error)
 
 
 async def _exchange(comm: Comm, message: Any) -> Any:

@@ -22,6 +22,7 @@ from streamopt.errors import SettingsError
 if TYPE_CHECKING:
     from distributed import Client
 
+_ALL_COLUMNS = Columns()
 _ROLES = {"y": "target", "weights": "weights", "offset": "offset"}
 
 
@@ -76,7 +77,7 @@ def _agreed(
     """A column may be named in either place, and the schema should remember the name."""
     if columns is not None:
         vectors = {r: getattr(columns, _ROLES[r]) if v is None else v for r, v in vectors.items()}
-    columns = columns or (schema.columns if schema else Columns())
+    columns = columns or (schema.columns if schema else _ALL_COLUMNS)
     names: dict[str, Any] = {_ROLES[role]: v for role, v in vectors.items() if isinstance(v, str)}
     return replace(columns, **names) if names else columns, vectors
 

@@ -41,7 +41,7 @@ class Total:
         """Take in another total, which must not be used again."""
         if other._digits is not None:
             self._expect(other._length)
-            digits = np.require(other._digits, requirements="CAW")
+            digits = np.require(other._digits, requirements=("C", "A", "W"))
             if self._digits is None:
                 self._digits = digits
             else:
@@ -75,7 +75,7 @@ class Total:
 
     def _cut(self, digits: Floats, value: Floats) -> None:
         terms = (*self._terms, *[_NOWHERE] * (_WAITING - len(self._terms)))
-        _add(terms, self._length, digits, value, np.empty(_RUN))
+        _add(terms, self._length or 0, digits, value, np.empty(_RUN))
 
 
 @strict_kernel
@@ -121,7 +121,7 @@ def _merge(digits: Floats, other: Floats) -> None:
 @helper
 def _higher_unit(unit: float, number: float) -> Any:
     """What the number's highest digit is worth, or `unit` if that is more."""
-    exponent = np.float64(number).view(np.int64) >> 52 & 2047
+    exponent: Any = np.float64(number).view(np.int64) >> 52 & 2047
     own = np.int64((max(exponent - 1, 0) & ~31) + 1 << 52).view(np.float64)
     return max(own, unit) + 0.0  # The sum keeps the compiler from a conditional store: it is slow.
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 from distributed import Status, Worker, get_worker, secede
-from distributed.comm import Comm
+from distributed.comm.core import Comm
 
 from streamopt.batch.cluster import WorkerLostError
 from streamopt.batch.shards.lines import HANDLER, Lines, answer_line
