@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamopt.batch.normal_equations import gram_matrix, probe_directions, typical_row
+from streamopt.batch.normal_equations import gram_matrix, middle, probe_directions, typical_row
 from streamopt.batch.residuals import residual_sums
 from streamopt.batch.rowset import RowSet, Tally
 from streamopt.data.block import Floats
@@ -52,8 +52,8 @@ def solve_least_squares(rows: RowSet, *, l2: float, intercept: bool) -> LeastSqu
     if intercept:
         # A median is near the mean, and turns a constant column into exact zeros.
         glimpses = replace(rows, tally=Tally()).gather(typical_row)
-        medians = np.sort([row for row in glimpses if row is not None], axis=0)
-        shift[[*range(1, dense_width + 1), -1]] = medians[len(medians) // 2]
+        medians = middle(np.array([row for row in glimpses if row is not None]))
+        shift[1 : dense_width + 1], shift[-1] = medians[:-1], medians[-1]
     moments = rows.sum(gram_matrix, shift).reshape(width + 2, width + 2)
     if not np.isfinite(moments).all():
         rows.data.raise_if_non_finite()
@@ -67,25 +67,28 @@ def solve_least_squares(rows: RowSet, *, l2: float, intercept: bool) -> LeastSqu
         objective=max(squares, 0.0) / (2 * float(total)),
         rank=system.rank(),
         condition=system.condition(),
-        gram=moments[1:-1, 1:-1] - np.outer(sums, sums / total),
+        gram=moments[1:-1, 1:-1] - sums[:, None] * (sums / total),
         means=shift[1:-1] + sums / total,
     )
 
 
-def _whiten(gram: Floats, units: Floats, least: float) -> tuple[Floats, list[int]]:
+def _in_units(gram: Floats, units: Floats) -> Floats:
+    return gram / units / units[:, None]
+
+
+def _whiten(gram: Floats, least: float) -> tuple[Floats, list[int]]:
     """Pivoted Cholesky: W with WᵀGW = I, and the columns left out of it.
 
-    Those are the ones whose squared length, beyond the others and in `units`, is under `least`.
+    Those are the ones whose squared length, beyond the others, is under `least`.
     """
     from scipy.linalg import lapack
 
-    scaled = gram / units / units[:, None]
-    if not scaled.diagonal().max(initial=0) > least:
+    if not gram.diagonal().max(initial=0) > least:
         return np.zeros((len(gram), 0)), list(range(len(gram)))
-    factor, pivots, rank, _ = lapack.dpstrf(scaled, tol=least)
+    factor, pivots, rank, _ = lapack.dpstrf(gram, tol=least)
     root = np.zeros((len(gram), rank))
     root[pivots[:rank] - 1] = lapack.dtrtrs(factor[:rank, :rank], np.eye(rank))[0]
-    return root / units[:, None], (pivots[rank:] - 1).tolist()
+    return root, (pivots[rank:] - 1).tolist()
 
 
 def _eigenvalues(matrix: Floats) -> Floats:
@@ -112,10 +115,10 @@ class _System:
         self.lengths = np.sqrt(moments.diagonal()[:-1] + total * shift[:-1] ** 2)
         self.first = first = 0 if intercept else 1
         self.scales = self._scales(self.matrix)
-        self.scaled = self.matrix / self.scales / self.scales[:, None]
-        root, doubtful = _whiten(self.matrix[first:, first:], self.scales[first:], _RESOLVED)
-        self.root = np.vstack([np.zeros((first, root.shape[1])), root])
-        inflation = np.square(self.root * self.scales[:, None]).sum()
+        self.scaled = _in_units(self.matrix, self.scales)
+        root, doubtful = _whiten(self.scaled[first:, first:], _RESOLVED)
+        self.root = root if intercept else np.vstack([np.zeros(root.shape[1]), root])
+        self.root, inflation = self.root / self.scales[:, None], np.vdot(root, root)
         self.is_easy = not doubtful and inflation * np.abs(self.scaled).sum(axis=0).max() < _EASY
         if doubtful:
             self._resolve([column + first for column in doubtful])
@@ -149,8 +152,9 @@ class _System:
         rounding = _DEPENDENT * (self.lengths @ np.abs(directions)) + 1e-100
         # One pass sees only so far below the lengths that it measures.
         blur = 1e-5 * np.sqrt(inner.diagonal()) + 1e-2 * np.linalg.norm(leak, axis=0)
-        gram = inner - leak.T @ leak
-        mix, rest = _whiten(gram, np.maximum(rounding, blur), 1.0)
+        gram, units = inner - leak.T @ leak, np.maximum(rounding, blur)
+        mix, rest = _whiten(_in_units(gram, units), 1.0)
+        mix /= units[:, None]
         real = directions @ mix
         self.root = np.hstack([self.root, real])
         remaining = directions[:, rest] - real @ (mix.T @ gram[:, rest])
@@ -201,7 +205,7 @@ class _System:
             return int(self.root.shape[1])
         # The penalty hides dependence, so this is only as much as the Gram matrix can tell.
         gram, used = self.moments[:-1, :-1], slice(self.first, None)
-        return int(_whiten(gram[used, used], self._scales(gram)[used], 1e-13)[0].shape[1])
+        return int(_whiten(_in_units(gram, self._scales(gram))[used, used], 1e-13)[0].shape[1])
 
     def condition(self) -> float | None:
         if len(self.scales) > 513 or not self.root.size:

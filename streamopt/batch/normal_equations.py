@@ -31,10 +31,15 @@ def typical_row(blocks: Iterable[Operands]) -> Floats | None:
         rows = np.arange(block.rows) if block.weights is None else np.flatnonzero(block.weights)
         if len(rows):
             rows = rows[:: len(rows) // 16 + 1]
-            sample = np.column_stack([block.dense[rows], response(block)[rows]])
-            middle: Floats = np.sort(sample, axis=0)[len(rows) // 2]
-            return middle
+            return middle(np.concatenate([block.dense[rows], response(block)[rows, None]], axis=1))
     return None
+
+
+def middle(rows: Floats) -> Floats:
+    """A median of each column that is one of its values. Sorts in place."""
+    rows.sort(axis=0)
+    row: Floats = rows[len(rows) // 2]
+    return row
 
 
 def gram_matrix(operands: Operands, shift: Floats) -> Floats:
@@ -82,16 +87,16 @@ def _chunks(block: Block, shift: Floats, width: int) -> Iterator[tuple[Floats, c
     length = min(max(2**16 // width, 512), block.rows)
     # NumPy copies fastest along the longer run of neighbouring numbers.
     by_column = columns < 16 or block.dense.strides[0] < block.dense.strides[1]
-    buffer = np.ones((length, columns + 2), order="F" if by_column else "C")
+    buffer = np.empty((length, columns + 2), order="F" if by_column else "C")
     for start in range(0, block.rows, length):
         rows = slice(start, start + length)
         dense = buffer[: block.rows - start]
+        dense[:, 0] = 1
         np.subtract(block.dense[rows], shift[1 : columns + 1], out=dense[:, 1:-1])
         np.subtract(targets[rows], shift[-1], out=dense[:, -1])
         sparse = None if block.sparse is None else block.sparse[rows]
         if block.weights is not None:
             roots = np.sqrt(block.weights[rows])
-            dense[:, 0] = 1
             dense *= roots[:, None]
             sparse = None if sparse is None else _scale_rows(sparse, roots)
         yield dense, sparse
