@@ -23,11 +23,11 @@ class DivergenceError(StreamoptError, ArithmeticError):
     """A step size that the user chose is too large. The learner keeps its last finite weights."""
 
 
-def new_rule(objective: Objective, optimizer: Optimizer | None) -> Rule:
+def _linear_rule(objective: Objective, optimizer: Optimizer | None, breadth: float = 1.0) -> Rule:
     if optimizer is None:
         from streamopt.online.auto.rule import Filters
 
-        return Filters(objective)
+        return Filters(objective, breadth)
     from streamopt.online.classic.rule import Descent
 
     return Descent(objective, optimizer)
@@ -42,14 +42,14 @@ def rule_for(
     if isinstance(hypothesis, Network):
         from streamopt.online.network.rule import NetworkRule
 
-        return NetworkRule(
-            objective, hypothesis, optimizer if isinstance(optimizer, Adam) else Adam()
-        )
+        adam = optimizer if isinstance(optimizer, Adam) else Adam()
+        return NetworkRule(objective, hypothesis, adam)
     if isinstance(hypothesis, Polynomial):
-        from streamopt.online.polynomial import PolynomialRule
+        from streamopt.online.polynomial import BREADTH, PolynomialRule
 
-        return PolynomialRule(new_rule(objective, optimizer), hypothesis, is_bare)
-    return new_rule(objective, optimizer)
+        linear = _linear_rule(objective, optimizer, BREADTH if hypothesis.degree > 1 else 1.0)
+        return PolynomialRule(linear, hypothesis, is_bare)
+    return _linear_rule(objective, optimizer)
 
 
 def divergence(optimizer: Optimizer | None, place: str) -> DivergenceError:
@@ -103,9 +103,7 @@ class Engine:
                 place = self.classes.seen.index(label)
                 if len(old.seen) >= 2:
                     self.rule.add_class(place)
-                    self.monitor.reorder_classes(
-                        np.insert(range(len(old.seen)), place, -1).tolist()
-                    )
+                    self.monitor.reorder_classes([*range(place), -1, *range(place, len(old.seen))])
                 elif old.seen and old.place(old.seen[0]) == place:
                     self.rule.flip()
                     self.monitor.reorder_classes([1, 0])
@@ -151,16 +149,12 @@ class Engine:
         """Become the merger of the parts: this engine first, each with its features' places."""
         engines = [engine for engine, _, _ in parts]
         classes = self.classes
-        for label in sorted(
-            {label for engine in engines for label in engine.classes.seen}, key=str
-        ):
+        for label in sorted({label for own in engines for label in own.classes.seen}, key=str):
             if classes.place(label) is None:
                 classes = classes.with_label(label, self.objective.loss)
         self.set_classes(classes)
-        engines, since = (
-            [e._with_classes(classes) for e in engines],
-            since and since._with_classes(classes),
-        )
+        engines = [engine._with_classes(classes) for engine in engines]
+        since = since and since._with_classes(classes)
         news = np.array([engine.rows - (since.rows if since else 0) for engine in engines], float)
         if news[1:].any():
             shares = news / news.sum()
@@ -169,9 +163,7 @@ class Engine:
                 for e, part, share in zip(engines, parts, shares, strict=True)
             ]
             self.rule.merge(rules, since.rule if since else None)
-        self.monitor.merge(
-            [engine.monitor for engine in engines[1:]], since.monitor if since else None
-        )
+        self.monitor.merge([own.monitor for own in engines[1:]], since.monitor if since else None)
 
     def _with_classes(self, classes: Classes) -> "Engine":
         if self.classes.seen == classes.seen:

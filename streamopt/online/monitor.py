@@ -22,15 +22,15 @@ _HISTORY = 64  # windows that the drift detector looks back over
 # In standard deviations of a window's loss: the rise that it ignores, and the sum that alarms it.
 _SLACK, _THRESHOLD = 1.0, 6.5
 
-# Sums over all rows, and the same sums fading.
-WEIGHT, LOSS, METRIC, BASE_LOSS, BASE_METRIC, RECENT = range(6)
+# Sums of the weight, loss and metric and the baseline's loss and metric. Then the same, fading.
+WEIGHT, LOSS, RECENT = 0, 1, 5
 (
     ROWS, LEFT_OUT, ALARMS, LAST_ALARM, CLASSIFIES, LINK, TARGET_SUM, EXPOSURE,
     WINDOW_ROWS, WINDOW_WEIGHT, WINDOW_LOSS, WINDOWS, USUAL, WOBBLE, CONCERN, HISTORY,
 ) = range(2 * RECENT, 2 * RECENT + 16)  # fmt: skip
 IDENTITY, LOGIT, LOG = range(3)
-# For each class: its total weight, and the loss and metric of the baseline on it (0 when stale).
-TOTAL, GUESS_LOSS, GUESS_METRIC, SPARE = range(4)
+# For each class: its total weight, the baseline's loss (0 when stale) and metric, and scratch.
+TOTAL, CLASS_FIELDS = 0, 4
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class _Tally(NamedTuple):
 class Monitor:
     def __init__(self, loss: Loss) -> None:
         self.code, self.values = loss.code, np.zeros(HISTORY + _HISTORY)
-        self.by_class = np.zeros((SPARE + 1, 2))
+        self.by_class = np.zeros((CLASS_FIELDS, 2))
         self.values[CLASSIFIES] = loss.classifies
         self.values[LINK] = ("identity", "logit", "log").index(loss.link)
 
@@ -114,7 +114,7 @@ class Monitor:
     def reorder_classes(self, sources: Sequence[int]) -> None:
         """Say which old class each class was, with -1 for a new one."""
         totals = np.append(self.by_class[TOTAL], 0.0)[list(sources)]
-        self.by_class = np.zeros((SPARE + 1, len(totals)))
+        self.by_class = np.zeros((CLASS_FIELDS, len(totals)))
         self.by_class[TOTAL] = totals
 
     def merge(self, others: Sequence["Monitor"], since: "Monitor | None") -> None:
@@ -133,7 +133,7 @@ class Monitor:
 
     def restore(self, state: State, classes: int) -> None:
         self.values[:] = state["values"]
-        self.by_class = np.array(state["by_class"], float).reshape(SPARE + 1, max(classes, 2))
+        self.by_class = np.array(state["by_class"], float).reshape(CLASS_FIELDS, max(classes, 2))
 
 
 @helper

@@ -19,6 +19,9 @@ from streamopt.online.rows import HUGE, Flags, Job, Places, Rows, frozen, is_usa
 from streamopt.online.rule import Part, Rule, rows_behind
 
 _MEAN, _COUNT = range(2)
+# The powers of a column that lies far from zero are nearly collinear. A curve is then a small
+# difference of large weights, which the default's prior must allow.
+BREADTH = 1e4
 
 
 class PolynomialRule:

@@ -127,4 +127,5 @@ def prefetch_next(job: Job, i: int, records: Pointer, length: int) -> None:
         for entry in span(job.starts[i + 1], job.starts[i + 2]):
             record = shifted(records, job.indices[entry] * length)
             prefetch(record, 0)
-            prefetch(record, min(length - 1, WIDE + 1))
+            if length > WIDE:
+                prefetch(record, WIDE + 1)

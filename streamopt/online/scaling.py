@@ -196,7 +196,8 @@ def scales_of(table: Floats, scratch: Floats) -> Scales:
 
 @helper
 def fetch(scales: Scales, dense: Pointer, columns: int, i: int) -> None:
-    row = shifted(dense, i * columns)
+    # Even a load that is masked off altogether is slow from an address that holds nothing.
+    row = shifted(dense, i * columns) if columns else scales.x
     for j in span(0, scales.slots, WIDE):  # The intercept and the padding read as missing.
         prefetch(row, _ROWS_AHEAD * columns + j)
         store(scales.raw, j, load_within(row, j - 1, columns))

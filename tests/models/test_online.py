@@ -36,8 +36,25 @@ def test_every_loss_follows_a_product(loss, classes, store, hypothesis):
 def test_a_polynomial_learns_as_a_linear_learner_does_from_the_terms():
     X, y = curved("logistic", 2)
     terms = PolynomialFeatures(3, include_bias=False).fit_transform(X)
-    found = so.Learner("logistic", hypothesis=so.Polynomial(3)).learn(X, y)
-    np.testing.assert_allclose(found, so.Learner("logistic").learn(terms, y), atol=1e-6)
+    found = so.Learner("logistic", "adagrad", hypothesis=so.Polynomial(3)).learn(X, y)
+    np.testing.assert_allclose(found, so.Learner("logistic", "adagrad").learn(terms, y), atol=1e-6)
+
+
+def test_a_curve_in_a_year_is_learned():
+    rng = np.random.default_rng(0)
+    year = rng.integers(2015, 2026, (5000, 1))
+    curve = 0.2 * (year[:, 0] - 2020.0) ** 2
+    learner = so.Learner("squared", hypothesis=so.Polynomial(2))
+    learner.learn(year, curve + rng.normal(size=5000))
+    assert abs(learner.predict(year) - curve).max() < 0.2
+
+
+def test_a_network_follows_a_surface_that_turns():
+    rng = np.random.default_rng(0)
+    X, angle = rng.normal(size=(20_000, 2)), np.arange(20_000) / 2000
+    y = abs(X[:, 0]) * np.cos(angle) + X[:, 0] * X[:, 1] * np.sin(angle)
+    before = so.Learner("squared", hypothesis=NETWORK).learn(X, y)
+    assert ((before - y)[10_000:] ** 2).mean() < 0.3 * y.var()
 
 
 def test_a_step_of_a_network_follows_the_signs_of_the_gradient():

@@ -51,7 +51,8 @@ class Filters(LinearRule):
     header = at.HEADER
     stored = ("values", "dense", "covariance", "marks")
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, breadth: float = 1.0) -> None:
+        """`breadth` widens the first filter's prior for the dense weights."""
         loss, dense = objective.loss, aligned(1, FILTERS, at.FIELDS, WIDE)
         fields = (3 if objective.l1 else 2) * FILTERS
         super().__init__(objective, Scaler.start(objective.intercept), dense, fields)
@@ -66,6 +67,7 @@ class Filters(LinearRule):
         tuning = _FOR_CLASSES if values[at.FAMILY] == at.CLASSES else _FOR_NUMBERS
         for name, numbers in tuning.items():
             self.vector(name)[:] = numbers
+        values[at.DENSE_PRIOR] *= breadth
         if loss.name != "logistic":  # Only its slope is bounded enough for an undamped step.
             self.vector(at.DAMPING)[:] = 1.0
         self.vector(at.TRUST)[:] = self.vector(at.BLEND)[:] = 1 / FILTERS
@@ -183,10 +185,8 @@ class Filters(LinearRule):
 
     def _take_curvature(self, known: Curvature, dense: int) -> None:
         values, family = self.values, self.values[at.FAMILY]
-        values[at.MEAN_WEIGHT], values[at.MEAN_LOSS] = (
-            known.weight / values[at.STEPS],
-            known.mean_loss,
-        )
+        values[at.MEAN_WEIGHT] = known.weight / values[at.STEPS]
+        values[at.MEAN_LOSS] = known.mean_loss
         unit = 1 / values[at.MEAN_WEIGHT]
         if family != at.CLASSES:
             values[at.MEAN_CURVATURE] = usual = known.diagonal[0, -1] / known.weight or 1.0

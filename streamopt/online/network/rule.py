@@ -63,10 +63,7 @@ class NetworkRule:
         # Products this small gain nothing from threads, and their bits could depend on them.
         with SERIAL_BLAS, np.errstate(all="ignore"):
             while len(counted) or len(passing):
-                size, held = (
-                    steps.batch_size(self.adam, self.counters.rows),
-                    len(self.waiting.dense),
-                )
+                size, held = steps.batch_size(self.adam, self.counters), len(self.waiting.dense)
                 tile = min(size, steps.LARGEST_BATCH)
                 room = max(min(size - held, tile - held % tile), 1)
                 chosen, counted = counted[:room], counted[room:]

@@ -9,7 +9,7 @@ from streamopt.data.block import Floats
 from streamopt.model import backpropagation
 from streamopt.model.network import Layer
 from streamopt.online.network import kernels
-from streamopt.online.network.kernels import WEIGHTS
+from streamopt.online.network.kernels import AVERAGE, WEIGHTS
 from streamopt.online.network.parameters import LAST_STEP, SCALE, Parameters
 from streamopt.online.optimizers import SCHEDULE_POWERS, Adam
 from streamopt.online.rows import HUGE, Rows
@@ -19,6 +19,10 @@ LARGEST_BATCH = 128
 _ROWS_BEFORE_DRAWING = 8  # By then the columns have scales to draw weights for.
 _RATE = 0.1  # Over the square root of a layer's number of inputs.
 _SLOWEST_BLEND = 0.01
+_SHORTEST_MEMORY, _LONGEST_MEMORY = 256.0, 65_536.0
+# The memory's relative change for a lag of the usual size. The average is worse as soon as the
+# slope toward it is only a little downhill, since the loss curves upward on the way.
+_MEMORY_STEP, _CURVE = 0.3, 0.1
 _SPIKE = 10.0  # No batch's slopes count as more than this many times the usual ones.
 
 
@@ -30,13 +34,16 @@ class Counters:
     mean_weight: float = 0.0
     usual_slope: float = 1.0
     entries_per_row: float = 0.0
+    memory: float = _LONGEST_MEMORY  # how many rows back the stream still looks the same
+    usual_lag: float = 0.0
 
 
-def batch_size(optimizer: Adam, rows: float) -> int:
+def batch_size(optimizer: Adam, counters: Counters) -> int:
     """Small batches learn quickly at first. Large ones are steadier, and cheaper by the row."""
     if optimizer.batch_size is not None:
         return int(optimizer.batch_size)
-    return min(1 << max(int(rows).bit_length() // 2 - 1, 0), LARGEST_BATCH)
+    rows = int(min(counters.rows, counters.memory))
+    return min(1 << max(rows.bit_length() // 2 - 1, 0), LARGEST_BATCH)
 
 
 def learn(parameters: Parameters, counters: Counters, rows: Rows, adam: Adam, l2: float) -> bool:
@@ -64,11 +71,25 @@ def learn(parameters: Parameters, counters: Counters, rows: Rows, adam: Adam, l2
     layers = [Layer(table[1:], table[0]) for table in gradient]
     backpropagation.fill_gradient(layers, [readings, *hidden], found)
     counters.steps += 1
+    _match_memory(parameters, counters, gradient)
     step = _Step(parameters, counters, adam, l2 / (unit * slope_unit))
     step.move_layers(gradient, unit)
     if len(rows.values):
         step.move_sparse(rows, np.asarray(found[0], float))
     return True
+
+
+def _match_memory(parameters: Parameters, counters: Counters, gradient: list[Floats]) -> None:
+    """Shorten the memory while the loss rises toward the average weights, or else lengthen it.
+
+    On a steady stream the newest weights are only noisier. Under drift they are ahead.
+    """
+    pairs = zip(gradient, parameters.tables, strict=True)
+    lag = sum(float(np.vdot(slopes, table[AVERAGE] - table[WEIGHTS])) for slopes, table in pairs)
+    counters.usual_lag += (abs(lag) - counters.usual_lag) / min(counters.steps, 20)
+    if counters.usual_lag > 0:
+        memory = counters.memory * math.exp(-_MEMORY_STEP * (lag / counters.usual_lag + _CURVE))
+        counters.memory = min(max(memory, _SHORTEST_MEMORY), _LONGEST_MEMORY)
 
 
 def _tamed(slopes: Floats, counters: Counters) -> Floats:
@@ -89,8 +110,10 @@ class _Step:
 
     @property
     def blend(self) -> float:
-        """The newest weights' share in an average over about the last tenth of the steps."""
-        return max(10 / (self.counters.inherited_steps + self.counters.steps + 9), _SLOWEST_BLEND)
+        """The newest weights' share in an average over the last tenth of the steps, at most."""
+        counters = self.counters
+        least: float = _SLOWEST_BLEND * (_LONGEST_MEMORY / counters.memory) ** 0.75
+        return max(10 / (counters.inherited_steps + counters.steps + 9), least)
 
     def settings(self, layer: int) -> tuple[float, float, float, float]:
         adam, counters, steps = self.adam, self.counters, self.counters.steps
@@ -123,9 +146,6 @@ class _Step:
         backpropagation.add_sparse_gradient(gradient, *entries, readings, slopes)
         waited = np.maximum(steps - marks[LAST_STEP, lines], 1.0)
         marks[LAST_STEP, lines] = steps
-        pulls, blends = (
-            self.pull * waited / marks[SCALE, lines] ** 2,
-            1 - (1 - self.blend) ** waited,
-        )
-        changes = gradient, pulls, blends, self.settings(0)
+        pulls = self.pull * waited / marks[SCALE, lines] ** 2
+        changes = gradient, pulls, 1 - (1 - self.blend) ** waited, self.settings(0)
         kernels.adam(self.parameters.sparse, lines.astype(np.int64), *changes)
