@@ -1,6 +1,7 @@
 """Exact least squares, one step of gradient descent, and evaluations on standard problems."""
 
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -104,4 +105,29 @@ def evaluations():
             )
 
 
-CASES = [exact_in_process, exact_on_cluster, descent_step, evaluations]
+def own_work():
+    """A function so cheap that the solver's own work shows. Each side has its default stop."""
+    from scipy.optimize import minimize
+
+    for size in (10, 300_000):
+        curvatures, start = np.geomspace(1, 100, size), np.ones(size)
+
+        def bowl(x, curvatures=curvatures):
+            gradient = curvatures * x
+            return 1 + gradient @ x / 2, gradient
+
+        for solver, method in [("lbfgs", "L-BFGS-B")] + [("bfgs", "BFGS")] * (size == 10):
+            ours, found = best_time(partial(so.minimize, bowl, start, True, solver=solver), 20, 1)
+            theirs, other = best_time(
+                partial(minimize, bowl, start, jac=True, method=method), 20, 1
+            )
+            yield Figure(
+                f"{solver}, a quadratic in {size:,} dimensions",
+                ours,
+                f"SciPy {method}",
+                theirs,
+                remark=f"above the minimum by {found.value - 1:.0e} and {other.fun - 1:.0e}",
+            )
+
+
+CASES = [exact_in_process, exact_on_cluster, descent_step, evaluations, own_work]
