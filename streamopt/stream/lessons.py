@@ -101,6 +101,10 @@ class Tally:
         self.notes += table.notes
         if is_first and learner.rows:
             self.notes += id_like(table, learner.model.schema.layout)
+            self.warnings += [
+                f"column {name!r} is named by an option, but no record has it so far"
+                for name in sorted(table.unmet)
+            ]
         if self.layout is None:
             return
         leading = records.places(np.asarray(table.positions))

@@ -163,6 +163,11 @@ def test_a_wrong_target_is_named_with_the_near_match(tmp_path):
     assert not (tmp_path / "m").exists()
 
 
+def test_a_named_key_that_has_not_come_is_pointed_out(caplog):
+    consume(ROWS, learner=so.Learner(columns=so.Columns(drop=["id", "zip"])), checkpoint_rows=100)
+    assert caplog.messages == ["column 'zip' is named by an option, but no record has it so far"]
+
+
 def test_an_endless_stream_of_bad_records_stops_at_once(tmp_path):
     with pytest.raises(so.InputError, match=r"none of the first .*JSON"):
         consume(iter(lambda: "r1,0.5,2,k1,1" * 10, None), output="m")
