@@ -28,12 +28,12 @@ AMBIGUOUS = "is ambiguous"
 
 _CURRENCY = "[$€£¥₹]"
 _DECORATED = re.compile(
-    rf"(?P<sign>[-+−]?)(?:{_CURRENCY}\s?(?P<inner>-)?)?(?P<digits>[0-9.,][0-9.,'’\s]*?)"
+    rf"(?P<sign>[-+−]?)(?:{_CURRENCY}\s?(?P<inner>-)?)?(?P<digits>[0-9.,][0-9.,'\s]*?)"
     rf"(?P<exponent>[eE][-+]?[0-9]+)?(?:\s?(?:(?P<percent>%)|{_CURRENCY}))?"
 )
 _DIGITS = {
     mark: re.compile(
-        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}'’\s][0-9]{{3}})+"
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}'\s][0-9]{{3}})+"
         rf"|[1-9][0-9]?(?:{re.escape(group)}[0-9]{{2}})+{re.escape(group)}[0-9]{{3}})(?:[{mark}][0-9]*)?"
     )
     for mark, group in (".,", ",.")
@@ -44,6 +44,8 @@ DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 WHOLE = re.compile(r"-?[0-9]+\.0")
 _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE)
 _LONGEST_NUMBER = 400
+# What word processors and East Asian keyboards write in place of ASCII.
+_AS_TYPED = str.maketrans("\xa0‘’“”–—０１２３４５６７８９．，－", " ''\"\"--0123456789.,-")
 _WORD = re.compile(r"[^\x00-/:-@\[-`{-\xbf\s\u2000-\u206f\u3000-\u303f]+")
 
 
@@ -63,6 +65,7 @@ def is_missing(value: Any) -> bool:
 
 def readings(text: str) -> dict[str, float]:
     """The number that `text` spells under each decimal mark that can read it."""
+    text = text if text.isascii() else text.translate(_AS_TYPED)
     if _INFINITY.fullmatch(text):
         return dict.fromkeys(_DIGITS, float(text))
     if text[:1] + text[-1:] == "()":  # Accountants' ways to write a negative number.
@@ -151,9 +154,9 @@ def category_of(value: Any) -> str | None:
     """A feature's level. pandas writes the code 7 as 7.0 once its column has a gap."""
     if (level := level_of(value)) is None:
         return None
-    return (
-        level[:-2] if level[-1:] == "0" and WHOLE.fullmatch(level) else level.replace("\xa0", " ")
-    )
+    if level[-1:] == "0" and WHOLE.fullmatch(level):
+        return level[:-2]
+    return level if level.isascii() else level.translate(_AS_TYPED)
 
 
 def words_of(value: Any) -> Iterator[str]:

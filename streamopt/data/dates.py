@@ -44,6 +44,7 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _MOMENT = re.compile(rf"{_WEEKDAY}{_PART}{_GAP}{_PART}{_GAP}{_PART}(?:(?:t|,? |, ){_CLOCK})?")
 _MONTH = re.compile(r"((?:19|20)\d\d-\d\d)|[a-z]{3,9}[ -](?:19|20)\d\d")
 _TIME = re.compile(_CLOCK)
+_SERIAL = re.compile(r"\d{5}([.,]\d+)?")
 
 
 def feature_names(column: str, kind: Kind) -> list[str]:
@@ -77,6 +78,8 @@ def seconds_of(value: Any, order: DateOrder | None = None) -> float:
     if isinstance(value, date):
         return float(calendar.timegm(value.timetuple()))
     found = readings(str(value).strip()) if isinstance(value, str | time) else {}
+    if not found and _SERIAL.fullmatch(str(value)):
+        raise CellError(value, "is not a date; if it is a spreadsheet's, format the cell as one")
     if not found:
         raise CellError(value, "is not a date or time (--categorical reads a column as categories)")
     if order is None and len(set(found.values())) > 1:

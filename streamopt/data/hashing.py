@@ -3,15 +3,11 @@
 A key is the FNV-1a hash of a feature's name in UTF-8. Saved models depend on that.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import uint64, void
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from streamopt.compiled import helper, strict_kernel
+from streamopt.compiled import strict_kernel
+from streamopt.vectors import pointer, prefetch
 
 Keys = NDArray[np.uint64]
 
@@ -20,7 +16,8 @@ FNV_BASIS = 0xCBF29CE484222325
 _FNV_PRIME = 0x100000001B3
 _PRIME = np.uint64(_FNV_PRIME)
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-_HALF, _AHEAD, _PAIR_BYTES = np.uint64(32), np.uint64(24), np.uint64(16)
+_IS_SPACE = np.array([byte < 128 and chr(byte).isspace() for byte in range(256)])
+_HALF, _AHEAD = np.uint64(32), np.uint64(24)
 
 
 def key_of(name: bytes) -> int:
@@ -30,11 +27,6 @@ def key_of(name: bytes) -> int:
     return key
 
 
-@helper
-def _is_space(byte: np.uint8) -> bool:
-    return bool(byte == 32 or 9 <= byte <= 13 or 28 <= byte <= 31)
-
-
 @strict_kernel
 def hash_texts(
     starts: NDArray[np.int64], data: NDArray[np.uint8], prefix: np.uint64, skipped: Keys, keys: Keys
@@ -42,9 +34,9 @@ def hash_texts(
     """Continue the hash `prefix` over each trimmed text. Texts whose key is skipped get none."""
     for row in range(len(starts) - 1):
         start, stop = starts[row], starts[row + 1]
-        while start < stop and _is_space(data[start]):
+        while start < stop and _IS_SPACE[data[start]]:
             start += 1
-        while start < stop and _is_space(data[stop - 1]):
+        while start < stop and _IS_SPACE[data[stop - 1]]:
             stop -= 1
         key = prefix
         for at in range(np.uint64(start), np.uint64(stop)):
@@ -57,17 +49,6 @@ def hash_texts(
         keys[row] = key
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(context: Any, address: Any) -> Any:
-    def generate(context: Any, build: Any, signature: Any, args: Any) -> None:
-        pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
-        type_ = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
-        function = build.module.declare_intrinsic("llvm.prefetch", [pointer], type_)
-        build.call(function, [build.inttoptr(args[0], pointer), integer(0), integer(3), integer(1)])
-
-    return void(uint64), generate
-
-
 @strict_kernel
 def assign_slots(
     keys: Keys, table: Keys, size: int, room: int, capacity: int, slots: NDArray[np.int32]
@@ -78,10 +59,10 @@ def assign_slots(
     the `capacity` slots that follow the named ones or, if `capacity` is 0, gets -1.
     """
     mask = np.uint64(len(table) - 1)
-    base, last = np.uint64(table.ctypes.data), np.uint64(len(keys) - 1)
+    pairs, last = pointer(table), np.uint64(len(keys) - 1)
     for entry in range(np.uint64(len(keys))):
         ahead = (keys[min(entry + _AHEAD, last)] * _GOLDEN_RATIO) >> _HALF
-        _prefetch(base + (ahead & mask) * _PAIR_BYTES)
+        prefetch(pairs, 2 * np.int64(ahead & mask))
         key = keys[entry]
         mixed = (key * _GOLDEN_RATIO) >> _HALF
         at = mixed & mask

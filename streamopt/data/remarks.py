@@ -24,6 +24,7 @@ _HEADINGS: dict[Kind, str] = {
 _LISTED = 12
 _ENOUGH_ROWS = 20
 _MEASURE = re.compile(r"[-+]?[0-9][0-9.,]* ?[^\d\s]{1,6}")
+_DATE_NAME = re.compile(r"(?i:date|[\W_](at|on)$)")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index))$|[a-z](Id|ID)$")
 
 
@@ -43,22 +44,29 @@ def describe(schema: Schema) -> list[str]:
 
 
 def id_like(table: Table, layout: Layout) -> Iterator[str]:
-    """A note on each feature column whose first rows look like ids, or like numbers with units."""
+    """A note on each feature column whose first rows suggest that it is misread."""
     for name, kind in layout.kinds.items():
         head = table.columns.get(name, np.zeros(0))[:2000]
         if len(head) < _ENOUGH_ROWS or name in layout.columns.forced:
             continue
         if kind == "category" and _has_units(head):
             yield f"column {shown(name)} is read as categories because its numbers have units"
+        elif kind == "number" and _are_day_numbers(name, head):
+            yield f"column {shown(name)} looks like a spreadsheet's dates, but is read as numbers"
         elif _is_id(name, kind, head):
             yield f"column {shown(name)} looks like an id; --drop leaves it out"
 
 
 def _has_units(head: values.Values) -> bool:
     levels = values.distinct(head)[0][:100]
-    return len(levels) > 10 and sum(bool(_MEASURE.fullmatch(str(v))) for v in levels) > 0.9 * len(
-        levels
-    )
+    measures = sum(bool(_MEASURE.fullmatch(str(level))) for level in levels)
+    return len(levels) > 10 and measures > 0.9 * len(levels)
+
+
+def _are_day_numbers(name: str, head: values.Values) -> bool:
+    """Spreadsheets count days from 1900, so these are the years from 1954 to 2064."""
+    is_named = isinstance(head, np.ndarray) and _DATE_NAME.search(name)
+    return bool(is_named and not ((head < 20_000) | (head > 60_000)).any())
 
 
 def _is_id(name: str, kind: Kind, head: values.Values) -> bool:

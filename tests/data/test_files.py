@@ -68,6 +68,9 @@ SAME_AS_CLEAN = {
     "thousands commas.csv": spelled(float, "{:,}".format),
     "currency.csv": spelled(float, lambda x: f"${x}" if x > 0 else f"(${-x})"),
     "trailing minus.csv": spelled(float, lambda x: x if x > 0 else f"{-x}-"),
+    "full-width digits.csv": spelled(float, lambda x: str(x).replace("5", "５")),
+    "curly quotes.csv": CLEAN.replace('""hi""', "“hi”", 3),
+    "all quoted.jsonl": json_lines(lambda r: {k: str(v) for k, v in r.items() if v is not None}),
     "row labels.csv": "," + CLEAN.replace("\n1", "\n7,1"),
     "quoted decimals.jsonl": json_lines(lambda r: r | {"price": str(r["price"])}),
     "empty rows.csv": "\n" + CLEAN.replace(",0\n", ",0\n\n,,,,,,\n  \n") + "\n\n",
@@ -309,6 +312,8 @@ NUMBERS = "id,x,y\n" + "".join(f"{n + 100},{n}.5,{n % 2}\n" for n in range(12_00
         ("a,yy\n1,0\n", r"no column 'y'; did you mean 'yy'\?"),
         ("a,b,label\n1,y,0\n2,n,1\n3,y,1\n", "no column 'y'"),
         ("a,a,y\n1,2,0\n", "two columns named 'a'"),
+        ("c,y\n" + "u,2.5\n" * 8 + "Total,20\n", "line 10: this is a row of totals"),
+        ("d,y\n" + "2024-01-01,0\n" * 9 + "45412,1\n", "line 11.*spreadsheet"),
         ("a,y\n", "no rows"),
         ("", "no rows"),
         ("a,y\n1,\n", "none of the 1 rows has a target"),
@@ -394,6 +399,18 @@ def test_an_id_that_is_a_feature_matches_in_any_spelling(write):
     path = write("Order ID,y\n5,0\n6,1\n")
     (table,) = Files(path).tables(Columns(), from_files(path)[0].schema, "order id")
     assert (table.ids.to_pylist(), table.columns["Order ID"].tolist()) == (["5", "6"], [5, 6])
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_array_is_named_as_the_cause(indent, write):
+    with pytest.raises(InputError, match=r"line 1: .*this is an array"):
+        from_files(write(json.dumps([{"a": 1, "y": 0}], indent=indent), "a.json"))
+
+
+def test_day_numbers_are_pointed_out(write):
+    lines = "".join(f"{45_000 + 3 * n},{45_000 + 3 * n},{n % 2}\n" for n in range(30))
+    (note,) = from_files(write("due date,salary,y\n" + lines))[0].notes
+    assert "'due date' looks like a spreadsheet's dates" in note
 
 
 def test_predictions_never_replace_their_input(write):

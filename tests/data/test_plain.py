@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamopt.data.readers import delimited, plain
+from streamopt.data.readers import delimited, json_lines, plain
 from streamopt.data.readers.dialect import Dialect
 from tests.data.reading import parsed
 
@@ -65,5 +65,52 @@ def test_both_ways_agree(lines):
     chunks = [head, *(f"{n},{c},1{end}".encode() for n, c, end in lines)]
     expected = parsed(chunks, head=head)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "_KERNEL_BYTES", 0)
+        patch.setattr(delimited, "KERNEL_BYTES", 0)
         assert parsed(chunks, head=head) == expected
+
+
+def test_long_texts_and_na():
+    texts = ["", "a\\b\tc", "x" * 16, "é" * 40, "y" * 15]
+    data = "".join(f"NA,{text}\n" for text in texts).encode()
+    numbers, (found,) = plain.split_plain(data, 5, Dialect(names=["a", "b"]), ".", ["a"], ["b"])
+    assert np.isnan(numbers).all()
+    assert found.to_pylist() == texts
+
+
+OBJECT = '{"n": %s, "in": {"c": %s, "v": [1, %s]}, "y": %s}\n'
+GOOD = ("0.5", '"u"', "2", "true")
+VALUES = [
+    "-0",
+    "1e3",
+    "1e-40",
+    "01",
+    ".5",
+    "1.",
+    "-",
+    "1e",
+    "1e999",
+    "NaN",
+    "null",
+    "nulls",
+    "false",
+]
+VALUES += ['""', '"7"', '"a, \\"b"', '"é and more than a word"', '"\t"', '"open', "[]", "nulls", ""]
+
+
+def test_objects_are_split_by_the_first_one():
+    data = (OBJECT % GOOD + OBJECT % ("null", '"é"', "-3e2", "false")).encode()
+    types = {"n": "number", "in.c": "text", "in.v.0": "number", "y": "bool"}
+    columns = {name: part for name, (part, _) in plain.split_json(data, 2, types).items()}
+    assert columns.pop("in.c").to_pylist() == ["u", "é"]
+    expected = {"n": [0.5, np.nan], "in.v.0": [1, 1], "in.v.1": [2, -300], "y": [1, 0]}
+    np.testing.assert_equal(columns, expected)
+
+
+@pytest.mark.parametrize("place", range(len(GOOD)))
+def test_both_ways_agree_on_json(place, monkeypatch):
+    head = (OBJECT % GOOD).encode()
+    lines = [(OBJECT % (*GOOD[:place], value, *GOOD[place + 1 :])).encode() for value in VALUES]
+    runs = [[head, before + line] for line in lines for before in (b"", head)]
+    expected = [parsed(chunks, head=head) for chunks in runs]
+    monkeypatch.setattr(json_lines, "KERNEL_BYTES", 0)
+    assert [parsed(chunks, head=head) for chunks in runs] == expected

@@ -10,19 +10,19 @@ from pyarrow import csv
 
 from streamopt.data import arrow, cells
 from streamopt.data.readers.dialect import Dialect
+from streamopt.data.readers.formats import KERNEL_BYTES
 from streamopt.data.readers.typist import Typist, placed
 from streamopt.data.table import Table
 from streamopt.data.values import SAMPLE_ROWS, Faults, Values
 
 _QUOTE, _RETURN, _NEWLINE = b'"\r\n'
 _BLOCK_BYTES = 1 << 19
-# Less than this is not worth loading, and perhaps compiling, a kernel for.
-_KERNEL_BYTES = 1 << 19
 
 
 class DelimitedReader:
     def __init__(self, typist: Typist, dialect: Dialect, threads: bool) -> None:
         self.typist, self.dialect, self._threads = typist, dialect, threads
+        self._bytes = 0
 
     def prime(self, records: list[bytes]) -> None:
         """Settle the columns from the first records."""
@@ -34,11 +34,9 @@ class DelimitedReader:
 
     def read_lines(self, data: bytes, rows: int) -> Table | None:
         """Read lines that are each a record, or give None if some need a closer look."""
-        if (
-            len(data) >= _KERNEL_BYTES
-            and len(self.dialect.names) > 1
-            and (table := self._plain(data, rows))
-        ):
+        self._bytes += len(data)
+        is_large = self._bytes >= KERNEL_BYTES and len(self.dialect.names) > 1
+        if is_large and (table := self._plain(data, rows)):
             return table
         columns = self._columns(data, rows, typed=True, as_lines=True)
         return None if columns is None else self.typist.flawless(columns, rows, declared_text=False)
@@ -71,7 +69,8 @@ class DelimitedReader:
         texts = [name for name in names if name not in numbers or name in self.typist.roles]
         if not (parts := split_plain(data, rows, self.dialect, decimal, numeric, texts)):
             return None
-        if not (table := self.typist.flawless(parts[1], rows, declared_text=False)):
+        columns = dict(zip(texts, parts[1], strict=True))
+        if not (table := self.typist.flawless(columns, rows, declared_text=False)):
             return None
         found = {**table.columns, **dict(zip(numeric, parts[0].T, strict=True))}
         return replace(
@@ -98,7 +97,8 @@ class DelimitedReader:
             if fields is None:
                 faults[at] = "a quote is not closed properly (--no-quotes reads quotes as text)"
             elif len(fields) != width:
-                faults[at] = f"{len(fields)} fields where {width} are expected"
+                found = "1 field" if len(fields) == 1 else f"{len(fields)} fields"
+                faults[at] = f"{found} where {width} are expected"
             else:
                 good.append(mark.join([b'"%s"' % field.replace(b'"', b'""') for field in fields]))
         return good, faults

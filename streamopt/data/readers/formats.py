@@ -15,6 +15,8 @@ from streamopt.errors import InputError, SettingsError
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "libsvm")
 MAX_RECORD_BYTES = 16 << 20
 SAMPLE_BYTES = 1 << 20
+# Until a source has given this much, a kernel is not worth loading, and perhaps compiling.
+KERNEL_BYTES = 2 << 20
 BLANK = "the record is blank"
 TOO_LONG = f"the record is longer than {MAX_RECORD_BYTES >> 20} MiB"
 

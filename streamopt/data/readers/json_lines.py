@@ -15,6 +15,7 @@ from pyarrow import json as arrow_json
 
 from streamopt.data import arrow, cells, dates, values
 from streamopt.data.columns import Kind, refuse_misspelt, require, tidy
+from streamopt.data.readers.formats import KERNEL_BYTES
 from streamopt.data.readers.typist import Typist, placed
 from streamopt.data.records import TOO_DEEP, flattened, respelled
 from streamopt.data.table import Table
@@ -36,11 +37,13 @@ _SPARE_KEYS = 1024
 # Enough records to show the usual shape, and a target: a few may be there only to be scored.
 _FIRST_LOOK = 20
 _NUMBER = Reading("number")
+_ARRAY = "this is an array, which jq -c '.[]' turns into lines"
 
 
 class JsonReader:
     def __init__(self, typist: Typist, shape: Shape, threads: bool) -> None:
         self.typist, self.shape, self._threads = typist, shape, threads
+        self._bytes = 0
 
     def prime(self, records: list[bytes]) -> None:
         """Settle the keys of the first records."""
@@ -62,6 +65,7 @@ class JsonReader:
 
     def read_lines(self, data: bytes, rows: int) -> Table | None:
         """Read lines of the known shape, or give None if some need a closer look."""
+        self._bytes += len(data)
         columns = {name: column for name, (column, _) in self._columns(data, rows).items()}
         if not columns or not all(map(self._is_exact, columns, columns.values())):
             return None
@@ -75,16 +79,26 @@ class JsonReader:
 
     def _columns(self, data: bytes, rows: int) -> dict[str, Column]:
         """Nothing unless all the lines are objects of the known shape."""
-        if (parsed := self._parse(data)) is None or len(parsed) != rows:
-            return {}
-        keys = parsed.column_names
-        try:
-            leaves = [leaf for key in keys for leaf in arrow_leaves(tidy(key), parsed[key], False)]
-        except InputError:
-            return {}
+        leaves = self._by_kernel(data, rows) or self._by_arrow(data, rows)
         names = self.typist.respell([name for name, _ in leaves])
         columns = {name: column for name, (_, column) in zip(names, leaves, strict=True)}
         return columns if len(columns) == len(leaves) else {}
+
+    def _by_kernel(self, data: bytes, rows: int) -> list[tuple[str, Column]]:
+        if self._bytes < KERNEL_BYTES or not self.shape:
+            return []
+        from streamopt.data.readers.plain import split_json
+
+        return list(split_json(data, rows, flattened(self.shape)).items())
+
+    def _by_arrow(self, data: bytes, rows: int) -> list[tuple[str, Column]]:
+        if (parsed := self._parse(data)) is None or len(parsed) != rows:
+            return []
+        keys = parsed.column_names
+        try:
+            return [leaf for key in keys for leaf in arrow_leaves(tidy(key), parsed[key], False)]
+        except InputError:
+            return []
 
     def _parse(self, data: bytes) -> Any:
         """Arrow's table of lines that are all objects of the known shape, or None."""
@@ -163,11 +177,10 @@ class JsonReader:
             except RecursionError:
                 faults[at] = TOO_DEEP
             except InputError as error:
-                faults[at] = str(error)
+                faults[at] = f"{error}: {_ARRAY}" if type(loaded) is list else str(error)
             except ValueError as error:
-                faults[at] = (
-                    f"JSON Lines needs one object on each line: {getattr(error, 'msg', error)}"
-                )
+                cause = _ARRAY if line.lstrip()[:1] == b"[" else getattr(error, "msg", error)
+                faults[at] = f"JSON Lines needs one object on each line: {cause}"
             else:
                 flat.append(
                     record if record.keys() <= known.keys() else respelled(record, spellings)
@@ -211,8 +224,12 @@ class JsonReader:
             column = _as_text(sample) if str in types else np.zeros(1)
             is_text = types == {str} and not any(map(cells.DECIMAL.fullmatch, sample[:100]))
             (only_text if is_text else others)[name] = column
+        # Where a source quotes even its decimals and has no bare number, quotes say nothing.
+        types = {type(sample[0]) for sample in samples.values() if sample}
+        quotes_all = not typist.readings and types <= {str, bool}
+        quotes_all &= any(not isinstance(column, np.ndarray) for column in others.values())
         typist.settle(others, declared_text=False)
-        typist.settle(only_text, declared_text=True)
+        typist.settle(only_text, declared_text=not quotes_all)
 
     def _convert(self, record: Flat) -> str | None:
         """Turn the values of dense keys into numbers and dates in place, or say what is wrong."""

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from streamopt.data.columns import Columns
 from streamopt.data.readers import sources
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from streamopt.data.readers.parser import Parser
 
 _CHUNK_BYTES = 4 << 20
+_TOTALS = "this is a row of totals, since its target is the sum of those above"
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,9 @@ class Job:
 
     def screened(self, table: Table, rejects: list[Reject]) -> Table:
         rejects = [reject for reject in rejects if reject.cause != BLANK]
+        if _ends_in_totals(table):
+            rejects.append(Reject(b"", int(table.positions[-1]), _TOTALS, table.source, table.unit))
+            table = table.take(slice(-1))
         if rejects and not self.skip_bad_rows:
             raise InputError(f"{rejects[0]}; --skip-bad-rows sets such rows aside")
         return replace(table, rejects=tuple(rejects))
@@ -129,6 +136,16 @@ class Range(Piece):
         table = self.job.screened(table, rejects)
         unit = f"after byte {first}, line" if self.start else table.unit
         return replace(table, unit=unit, lines=(self.start > 0, parser.line))
+
+
+def _ends_in_totals(table: Table) -> bool:
+    """Spreadsheets often do, and that one row would outweigh all the others."""
+    if table.labels is None or table.labels.names is not None or not table.rows:
+        return False
+    above, last = table.labels.values[:-1], table.labels.values[-1]
+    if not abs(last) > 3 * np.nanmax(np.abs(above), initial=0) > 0:
+        return False
+    return math.isclose(np.nansum(above), last, rel_tol=1e-6)
 
 
 def read_head(parser: Parser, stream: Any, name: str) -> bytes:

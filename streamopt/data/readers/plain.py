@@ -1,6 +1,9 @@
-"""The quick way through a large run of plain delimited lines."""
+"""The quick way through a large run of plain lines, delimited or JSON."""
 
-from collections.abc import Mapping, Sequence
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +12,20 @@ from streamopt.data.block import Floats
 from streamopt.data.cells import HUGE, CellError, number_of
 from streamopt.data.readers import scanning
 from streamopt.data.readers.dialect import Dialect
-from streamopt.data.values import Values
+from streamopt.data.readers.scanning import FLAG, NUMBER, SKIPPED, TEXT
+from streamopt.data.readers.tokens import WORD
+from streamopt.data.records import flattened
+from streamopt.data.values import Column, Values
+from streamopt.errors import InputError
+
+# The numeric columns as a matrix, and the text columns.
+Split = tuple[Floats, list[Values]]
 
 # Past one odd cell in this many, Arrow is quicker than converting them here one by one.
 _CELLS_PER_ODD_CELL = 100
+# A key, which is passed over, or else a value that is neither an object nor a list.
+_JSON_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"\s*+:|("(?:[^"\\]|\\.)*+"|[-+.\w]++)')
+_JSON_USES = {"number": NUMBER, "text": TEXT, "bool": FLAG}
 
 
 def split_plain(
@@ -22,27 +35,52 @@ def split_plain(
     decimal: str,
     numeric: Sequence[str],
     texts: Sequence[str],
-) -> tuple[Floats, Mapping[str, Values]] | None:
-    """The numeric columns as a matrix and the text columns, or None if the lines are not plain.
-
-    Both lists of names are in the file's order.
-    """
-    data = data if data.endswith(b"\n") else data + b"\n"
-    view = np.frombuffer(data, np.uint8)
-    use = dict.fromkeys(numeric, scanning.NUMBER) | dict.fromkeys(texts, scanning.TEXT)
-    uses = np.array([use.get(name, scanning.SKIPPED) for name in dialect.names], np.uint8)
-    if (
-        rows * len(uses) > len(data)
-        or decimal == dialect.separator
-        or dialect.separator in "+-eE0123456789"
-    ):
+) -> Split | None:
+    """None if the lines are not plain. Both lists of names are in the file's order."""
+    if dialect.separator in f"{decimal}+-eE0123456789":
         return None
-    numbers, sources = np.empty((rows, len(numeric))), np.empty((rows, len(texts)), np.int64)
-    starts = np.empty((len(texts), rows + 1), np.int64)
+    use = dict.fromkeys(numeric, NUMBER) | dict.fromkeys(texts, TEXT)
+    marks = ord(dialect.separator), ord(decimal), ord('"') if dialect.quotes else -1
+    data = data if data.endswith(b"\n") else data + b"\n"
+    kernel = partial(scanning.split_lines, np.frombuffer(data, np.uint8), marks)
+    return _split(kernel, data, rows, [use.get(name, SKIPPED) for name in dialect.names], decimal)
+
+
+def split_json(data: bytes, rows: int, types: Mapping[str, str]) -> dict[str, Column]:
+    """The columns of lines that are all laid out like the first, or none. `types` is by name."""
+    data += (b"" if data.endswith(b"\n") else b"\n") + bytes(int(WORD))
+    line = data[: data.index(b"\n") + 1]
+    try:
+        names = list(flattened(json.loads(line.decode())))
+    except (ValueError, RecursionError, InputError):
+        return {}
+    frame = _JSON_VALUE.sub(lambda found: b"\0" if found[1] else found[0], line)
+    # A shape gives the type of a list's first item for all of them.
+    shapes = (types.get(name) or types.get(re.sub(r"\.\d+\b", ".0", name), "") for name in names)
+    uses = [_JSON_USES.get(shape, SKIPPED) for shape in shapes]
+    if SKIPPED in uses or frame.count(0) != len(uses):
+        return {}
+    views = (np.frombuffer(part, np.uint8) for part in (data, frame + b"\0"))
+    if not (split := _split(partial(scanning.split_objects, *views), data, rows, uses, ".")):
+        return {}
+    numbers, texts = iter(split[0].T), iter(split[1])
+    return {
+        name: (next(texts if use == TEXT else numbers), "flag" if use == FLAG else None)
+        for name, use in zip(names, uses, strict=True)
+    }
+
+
+def _split(
+    kernel: Callable[..., int], data: bytes, rows: int, uses: list[int], decimal: str
+) -> Split | None:
+    if rows * len(uses) > len(data):
+        return None
+    numbers = np.empty((rows, uses.count(NUMBER) + uses.count(FLAG)))
+    sources = np.empty((rows, uses.count(TEXT)), np.int64)
+    starts = np.empty((uses.count(TEXT), rows + 1), np.int64)
     starts[:, 0] = 0
     odd = np.empty((numbers.size // _CELLS_PER_ODD_CELL + 1, 4), np.int64)
-    marks = ord(dialect.separator), ord(decimal), ord('"') if dialect.quotes else -1
-    if (count := scanning.split_lines(view, marks, uses, numbers, sources, starts, odd)) < 0:
+    if (count := kernel(np.array(uses, np.uint8), numbers, sources, starts, odd)) < 0:
         return None
     try:
         for row, column, start, stop in odd[:count].tolist():
@@ -51,8 +89,8 @@ def split_plain(
         return None
     if (np.abs(numbers[odd[:count, 0], odd[:count, 1]]) > HUGE).any():
         return None
-    bases = np.cumsum([0, *(starts[:, -1] + scanning.WORD)])
+    bases = np.cumsum([0, *(starts[:, -1] + int(WORD))])
     text = np.empty(bases[-1], np.uint8)
-    scanning.gather(view, sources, starts, bases, text)
-    parts = zip(texts, starts, np.split(text, bases[1:-1]), strict=False)
-    return numbers, {name: arrow.from_text_buffers(*buffers) for name, *buffers in parts}
+    if len(text):
+        scanning.gather(np.frombuffer(data, np.uint8), sources, starts, bases, text)
+    return numbers, list(map(arrow.from_text_buffers, starts, np.split(text, bases[1:-1])))
