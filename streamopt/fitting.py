@@ -82,6 +82,8 @@ def fit(
     started = time.perf_counter()
     if init is not None and not isinstance(init, Model):
         raise SettingsError("init must be a Model, such as so.load(path) or learner.model")
+    if columns is not None and not isinstance(columns, Columns):
+        raise SettingsError(f"columns must be a so.Columns(...), not {columns!r}")
     limits = {"max_iterations": max_iterations, "max_passes": max_passes}
     rules = get_stopping(stopping, tol=tol, max_seconds=max_seconds, callback=callback, **limits)  # type: ignore[arg-type]
     if tol is None and stopping is not None and stopping.tol != Stopping.tol:

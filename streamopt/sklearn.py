@@ -111,31 +111,39 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             assert_all_finite(y, input_name="y")
         return y
 
+    def _model(self, whole: bool = False) -> Model:
+        """Unless it must be `whole`, a learner's model comes without its curvature."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        assert self._fitted is not None
+        if isinstance(self._fitted, Learner):
+            return self._fitted.model if whole else self._fitted.predictor
+        return self._fitted
+
     @property
     def model_(self) -> Model:
-        check_is_fitted(self)
-        assert self._fitted is not None
-        return self._fitted.model if isinstance(self._fitted, Learner) else self._fitted
+        return self._model(whole=True)
 
     @property
     def coef_(self) -> NDArray[Any]:
-        if isinstance(self.model_.hypothesis, Network):
+        if isinstance((model := self._model()).hypothesis, Network):
             raise AttributeError("a network has no coef_; see model_.hypothesis.layers")
-        return np.atleast_2d(self.model_.coef) if self._classifies else self.model_.coef
+        return np.atleast_2d(model.coef) if self._classifies else model.coef
 
     @property
     def intercept_(self) -> Any:
-        return np.atleast_1d(self.model_.intercept) if self._classifies else self.model_.intercept
+        intercept = self._model().intercept
+        return np.atleast_1d(intercept) if self._classifies else intercept
 
     @property
     def n_iter_(self) -> int:
         """Iterations of the last `fit`; 1 after `partial_fit`."""
-        report = self.model_.report
+        report = self._model().report
         return 1 if report is None else max(len(report.history) - 1, 1)
 
     def predict(self, X: Any) -> Any:
         """Lazy for a Dask collection."""
-        return self.model_.predict(self._features(X, reset=False))
+        return self._model().predict(self._features(X, reset=False))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy for a Classifier, and R² for a Regressor."""
@@ -180,30 +188,31 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
         A class may first appear at any time. `classes` names some ahead, on the first call.
         """
-        is_repeat = classes is not None and isinstance(getattr(self, "_fitted", None), Learner)
-        if is_repeat and (new := set(classes) - set(self.classes_)):
+        learner = getattr(self, "_fitted", None)
+        is_repeat = classes is not None and isinstance(learner, Learner)
+        if is_repeat and (new := set(classes) - set(learner.classes or ())):
             raise SettingsError(f"classes has {new}, which the first partial_fit did not name")
         return self._learn(X, y, sample_weight, classes)
 
     @property
     def classes_(self) -> Any:
-        return self.model_.classes
+        return self._model().classes
 
-    @property
-    def model_(self) -> Model:
+    def _model(self, whole: bool = False) -> Model:
         """Its classes have the type of the targets, as scikit-learn expects."""
-        model = super().model_
+        model = super()._model(whole)
+
         assert model.classes is not None
         if self._label_type in (model.classes.dtype, None):
             return model
         return replace(model, classes=model.classes.astype(self._label_type))
 
     def decision_function(self, X: Any) -> Any:
-        return self.model_.predict_raw(self._features(X, reset=False))
+        return self._model().predict_raw(self._features(X, reset=False))
 
     @available_if(lambda self: get_loss(self.loss).link == "logit")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
-        return self.model_.predict_proba(self._features(X, reset=False))
+        return self._model().predict_proba(self._features(X, reset=False))
 
     @available_if(lambda self: hasattr(self, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Any:

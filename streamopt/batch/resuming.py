@@ -12,6 +12,7 @@ from streamopt.data import Columns, Schema
 from streamopt.data.labels import is_same_class
 from streamopt.errors import InputError, SettingsError
 from streamopt.model import Model, Network, container
+from streamopt.paths import check_local
 
 _KIND = "fit checkpoint"
 _SECONDS_BETWEEN_SAVES = 1.0
@@ -100,6 +101,7 @@ class Checkpoint:
     """Keeps the latest iterate in a folder until the fit converges."""
 
     def __init__(self, folder: container.FilePath, identity: dict[str, Any]) -> None:
+        check_local(Path(folder))
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.path, self.identity = Path(folder, "fit.checkpoint"), identity
         self._due = 0.0

@@ -20,6 +20,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from streamopt.errors import InputError
+from streamopt.paths import check_local, is_device
 
 T = TypeVar("T")
 State = dict[str, Any]
@@ -106,7 +107,8 @@ def _verified_body(path: FilePath, expected: str) -> tuple[int, memoryview]:
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path`, durably, only if the block finishes."""
-    if Path(path).exists() and not Path(path).is_file():  # Renaming would destroy a device or pipe.
+    check_local(Path(path))
+    if is_device(Path(path)):  # Renaming would destroy it.
         with open(path, "wb") as file:
             yield file
         return
