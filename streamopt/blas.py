@@ -15,6 +15,13 @@ def _blas_libraries(scipy_is_loaded: bool) -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_threads(library: Any, threads: int) -> None:
+    library.set_num_threads(threads)
+    # From version 3.8, threadpoolctl would now ignore every other thread's call to OpenBLAS.
+    if release := getattr(library, "clear_controlling_thread", None):
+        release()
+
+
 class _SerialBlas:
     """The limit is process-wide, so the last of any overlapping passes lifts it."""
 
@@ -32,7 +39,7 @@ class _SerialBlas:
                 libraries = _blas_libraries("scipy.linalg" in sys.modules)
                 self._before = [(library, library.num_threads) for library in libraries]
                 for library in libraries:
-                    library.set_num_threads(1)
+                    _set_threads(library, 1)
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
@@ -40,7 +47,7 @@ class _SerialBlas:
             self._users -= 1
             if self._users == 0:
                 for library, threads in self._before:
-                    library.set_num_threads(threads)
+                    _set_threads(library, threads)
 
 
 SERIAL_BLAS = _SerialBlas()

@@ -1,5 +1,6 @@
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import numpy as np
@@ -112,4 +113,7 @@ def test_threads_report_the_earliest_error_and_restore_blas():
     assert map_on_threads(blas_threads, range(2)) == [[1] * len(before)] * 2
     with pytest.raises(KeyError, match="5"):
         map_on_threads(fail_from_five, range(50), threads=4)
+    with ThreadPoolExecutor(1) as another:  # As on a worker, where passes change threads.
+        during = another.submit(map_on_threads, blas_threads, range(2)).result()[0]
+    assert during == [1] * len(before)
     assert blas_threads() == before
