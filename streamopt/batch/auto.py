@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamopt.batch import preconditioning
+from streamopt.batch import preconditioning, working_set
 from streamopt.batch.diagonal import DiagonalTrial
 from streamopt.batch.gram import Plan
 from streamopt.batch.objective import Evaluation, Objective
@@ -27,7 +27,7 @@ def default_tolerance(objective: Objective) -> float:
     """Rounding level where passes are cheap; elsewhere, far below the statistical error."""
     work = objective.rows.count * objective.rows.entries_per_row * objective.coordinates.outputs
     if preconditioning.is_whole(objective.rows, objective.coordinates.outputs):
-        return 1e-16 if work < 2e7 else 5e-9
+        return 1e-16 if work < 2e6 else 1e-12 if work < 2e7 else 5e-9
     return 1e-13 if work < 1e5 else 1e-10
 
 
@@ -55,6 +55,10 @@ def minimise(
     objective: Objective, x: Floats, runner: Runner, tol: float, guess: Evaluation | None = None
 ) -> Solved:
     """`guess` holds curvature from a sample, or from a neighbouring problem."""
+    if guess is None and working_set.suits(objective):
+        x, solved = working_set.minimise(objective, x, runner, tol, minimise)
+        if solved is not None:
+            return solved, None
     if guess is None and (trial := DiagonalTrial.of(objective, tol)):
         result, found = trial.run(x, runner)
         if not trial.gave_up:

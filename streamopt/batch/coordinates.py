@@ -83,6 +83,10 @@ class Coordinates:
             centre, spread, np.where(scale > 0, scale, 1.0), dense, outputs, intercept
         )
 
+    def of_columns(self, dense: Indices) -> "Coordinates":
+        parts = self.centre[dense], self.spread[dense], self.scale[dense]
+        return Coordinates(*parts, len(dense), self.outputs, self.intercept)
+
     @property
     def width(self) -> int:
         return len(self.scale)

@@ -15,7 +15,7 @@ from streamopt.data.block import Floats
 from streamopt.model.formulas import LOGISTIC, POISSON, SQUARED
 from streamopt.optimize import LBFGS, Iterate, Result
 
-_FEWEST_COLUMNS = 256
+_FEWEST_COLUMNS = 128
 # A diagonal can understate the decrease that is left, so the trial asks for more.
 _LOOSEST_TOL = 1e-10
 
@@ -34,9 +34,12 @@ class DiagonalTrial:
     def of(objective: Objective, tol: float) -> DiagonalTrial | None:
         """A penalty is required, since it bounds what nearly dependent columns can hide."""
         goal, rows, coordinates = objective.goal, objective.rows, objective.coordinates
-        is_smooth = goal.loss.kind in (SQUARED, LOGISTIC, POISSON) and not goal.has_kinks
-        if not (is_smooth and goal.l2 and rows.share == 1 and coordinates.dense > _FEWEST_COLUMNS):
+        is_apt = goal.loss.kind in (SQUARED, LOGISTIC, POISSON) and (goal.l2 or goal.l1)
+        if not (is_apt and rows.share == 1 and coordinates.dense > _FEWEST_COLUMNS):
             return None
+        if goal.has_kinks and not preconditioning.is_whole(rows, coordinates.outputs):
+            return None  # There is no matrix to fall back on.
+
         head = preconditioning.head_size(rows, coordinates.outputs)
         used = min(preconditioning.rows_for_hessian(objective), rows.count)
         hessian = (used + head) * head**2 / (15 * rows.count * rows.entries_per_row)  # in passes

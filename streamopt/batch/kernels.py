@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamopt.compiled import helper, kernel
 from streamopt.data.block import Floats
-from streamopt.model.formulas import LOGISTIC, LossCode, logistic, pointwise, softmax
+from streamopt.model.formulas import LOGISTIC, LossCode, logistic, pointwise
 from streamopt.vectors import (
     WIDE,
     Pointer,
@@ -236,48 +236,6 @@ def sweep(
         if len(sums):
             _collect(rows, start, count, pointer(centre), slopes, curvatures, sums)
     return loss_sum, slope_sum, curvature_sum
-
-
-@kernel
-def sweep_softmax(
-    rows: Rows,
-    y: Floats,
-    weights: Floats,
-    centre: Floats,
-    coef: Floats,
-    intercept: Floats,
-    work: Floats,
-    sums: Floats,
-    row_probabilities: Floats,
-) -> float:
-    """As `sweep`, with classes along the first axis; returns only the loss.
-
-    The last column of `sums` gains the sums of slope and curvature themselves.
-    """
-    classes, loss_sum = len(coef), 0.0
-    slopes, curvatures, p = work[0], work[1], work[2, 0]
-    for start in range(0, rows.length, rows.tile):
-        count = min(rows.tile, rows.length - start)
-        for k in range(classes):
-            z = pointer(slopes[k])
-            _predict(rows, start, count, pointer(centre), pointer(coef[k]), False, z)
-        for i in range(count):
-            label, weight = int(y[start + i]), weights[start + i] if len(weights) else 1.0
-            for k in range(classes):
-                p[k] = slopes[k, i] + intercept[k]
-            loss_sum += weight * softmax(p[:classes], label, p)
-            for k in range(classes):
-                slopes[k, i] = weight * (p[k] - (k == label))
-                curvatures[k, i] = weight * p[k] * (1 - p[k])
-            for k in range(len(row_probabilities)):
-                row_probabilities[k, start + i] = p[k]
-        for k in range(classes if sums.shape[1] else 0):
-            factors = pointer(slopes[k]), pointer(curvatures[k])
-            _collect(rows, start, count, pointer(centre), *factors, sums[k])
-            for order in range(sums.shape[1]):
-                for i in range(count):
-                    sums[k, order, -1] += work[min(order, 1), k, i]
-    return loss_sum
 
 
 @kernel

@@ -108,7 +108,9 @@ class Objective:
             sums = self.rows.sum(_loss_sums, loss, point, orders)
         else:
             sums = self.rows.sum(hessian_sums, loss, point, plan, orders)
-            self.rows.tally.passes += self.rows.share * (plan.leverage is not None)
+            if plan.leverage is not None:  # Choosing the rows reads them again.
+                self.rows.count_pass()
+
         end = 1 + coordinates.outputs * orders * (coordinates.width + 1)
         table = sums[1:end].reshape(coordinates.outputs, orders, -1)
         pushback = self.stiffness * x

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from streamopt.batch import kernels
+from streamopt.batch.softmax import add_softmax_sums
 from streamopt.data.block import Block, Floats
 from streamopt.model.formulas import SQUARED, LossCode
 from streamopt.vectors import WIDE
@@ -70,27 +71,21 @@ class Operands:
         receives each row's weighted curvature or, with several outputs, its probabilities.
         """
         outputs, width = point.coef.shape
-        sums = np.zeros((outputs, orders, width + WIDE + 1))
-        result = np.empty(1 + outputs * orders * (width + 1))
+        result = np.zeros(1 + outputs * orders * (width + 1))
         table = result[1:].reshape(outputs, orders, width + 1)
-        if outputs == 1:
-            result[0], slope, curvature = kernels.sweep(
-                *(self.rows, self.target, self.weights, self.offset, code),
-                *(_writable(point.centre), _writable(point.coef[0]), point.intercept[0]),
-                np.zeros((4, self.rows.tile + WIDE)),
-                sums[0],
-                np.empty(0) if rows is None else rows[0],
-            )
-            sums[0, :, -1] = (slope, curvature, curvature)[:orders]
-        else:
-            result[0] = kernels.sweep_softmax(
-                *(self.rows, self.target, self.weights),
-                *(_writable(point.centre), _writable(point.coef), _writable(point.intercept)),
-                np.zeros((3, outputs, max(outputs, self.rows.tile + WIDE))),
-                sums,
-                np.empty((0, 0)) if rows is None else rows,
-            )
-        table[..., :-1], table[..., -1] = sums[..., :width], sums[..., -1]
+        if outputs > 1:
+            result[0] = add_softmax_sums(self.block, *point, table, rows)
+            return result
+        result[0], slope, curvature = kernels.sweep(
+            *(self.rows, self.target, self.weights, self.offset, code),
+            *(_writable(point.centre), _writable(point.coef[0]), point.intercept[0]),
+            np.zeros((4, self.rows.tile + WIDE)),
+            padded := np.zeros((orders, width + WIDE)),
+            np.empty(0) if rows is None else rows[0],
+        )
+        table[0, :, :-1] = padded[:, :width]
+        table[0, :, -1] = (slope, curvature, curvature)[:orders]
+
         return result
 
     def row_sums(self, centre: Floats, coef: Floats, square: bool = False) -> Floats:

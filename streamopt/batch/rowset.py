@@ -36,13 +36,14 @@ class View:
     part: Literal["all", "training", "held-out"] = "all"
     class_factors: tuple[float, ...] = ()  # on the rows' weights
     sample_rates: tuple[float, ...] = ()  # one for all rows, or one per class
+    columns: tuple[int, ...] | None = None  # the only ones to keep, of data that is all dense
     against_rest: int | None = None  # the class that becomes 1, while the others become 0
     # The method of multipliers shifts each row's margin by `width` times its multiplier.
     stages: tuple[Stage, ...] = ()
     width: float = 0.0
 
     def unexpanded(self, shard: Shard) -> Operands:
-        slot = "sample" if self.sample_rates else self.part
+        slot = "sample" if self.sample_rates else "columns" if self.columns else self.part
         view, operands = shard.scratch.get(slot, (None, None))
         if view != self:
             operands = Operands(self._shifted(shard, self.derive(shard)), shard.index)
@@ -74,6 +75,8 @@ class View:
             numbers, rates = self._draw(shard)
             block = block.take(numbers)
             factors.append(1 / rates)
+        if self.columns:
+            block = replace(block, dense=_take_columns(block.dense, self.columns))
         assert block.target is not None
         if self.part != "all":
             numbers = np.arange(block.rows) if numbers is None else numbers
@@ -102,9 +105,15 @@ class View:
         return numbers[kept], rates[kept]
 
 
+def _take_columns(dense: Any, columns: tuple[int, ...]) -> Any:
+    """Indexing walks down each column, and `take` along each row."""
+    is_by_row = dense.strides[1] == dense.itemsize
+    return dense.take(columns, axis=1) if is_by_row else dense[:, columns]
+
+
 @dataclass
 class Tally:
-    """Trips through the data. One through a sample counts as the sample's share."""
+    """Trips through the data. One through some rows or columns counts as their share."""
 
     passes: float = 0.0
 
@@ -123,24 +132,32 @@ class RowSet:
     @property
     def widths(self) -> tuple[int, int]:
         """The numbers of dense and of sparse features."""
+        if self.view.columns:
+            return len(self.view.columns), 0
         schema = self.data.schema
         return self.view.hypothesis.widths(schema.dense_width, schema.width - schema.dense_width)
 
     @property
     def entries_per_row(self) -> float:
         """Stored values in an average row, the intercept's 1 included."""
+        if self.view.columns:
+            return len(self.view.columns) + 1
         stored = self.data.nonzeros / self.data.rows
         return self.view.hypothesis.entries(self.data.schema.dense_width, stored) + 1
 
     def sum(self, task: Callable[..., Floats], *arguments: Any) -> Floats:
         """Add up `task(operands, *arguments)` over the rows."""
-        self.tally.passes += self.share
+        self.count_pass()
         return self.data.sum(_sum_over_shard, self.view, task, *arguments)
 
     def gather(self, task: Callable[..., T], *arguments: Any) -> list[T]:
         """`task(blocks, *arguments)` for each shard, where `blocks` yields its operands."""
-        self.tally.passes += self.share
+        self.count_pass()
         return self.data.gather(_visit_shard, self.view, task, *arguments)
+
+    def count_pass(self) -> None:
+        columns = self.view.columns
+        self.tally.passes += self.share * (len(columns) / self.data.schema.width if columns else 1)
 
     def seen_as(self, **changes: Any) -> RowSet:
         return replace(self, view=replace(self.view, **changes))

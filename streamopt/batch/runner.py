@@ -48,11 +48,16 @@ class Runner:
         limit = self.stopping.max_passes
         return limit is None or self.tally.passes + passes < limit
 
-    def has_room(self, passes: float) -> bool:
-        """Whether every budget allows another iteration of so many passes."""
-        limit = self.stopping.max_seconds
-        has_time = limit is None or time.perf_counter() - self.started < limit
-        return has_time and self.can_afford(passes) and self._iterations_left() != 0
+    def shortage(self, passes: float) -> tuple[Reason, str] | None:
+        """The budget, if any, that forbids another iteration of so many passes."""
+        seconds = self.stopping.max_seconds
+        if seconds is not None and time.perf_counter() - self.started >= seconds:
+            return Reason.MAX_SECONDS, f"the budget of {seconds:g} seconds ran out"
+        if not self.can_afford(passes):
+            return Reason.MAX_PASSES, f"the budget of {self.stopping.max_passes:,} passes ran out"
+        if self._iterations_left() == 0:
+            return Reason.MAX_ITERATIONS, self._out_of_iterations()
+        return None
 
     def was_paused(self, result: Result) -> bool:
         """Whether a run ended at the `pause_after` that it was given, with budget to go on."""
@@ -87,8 +92,7 @@ class Runner:
         if result.reason is Reason.INTERRUPTED:
             raise KeyboardInterrupt
         if result.reason is Reason.MAX_ITERATIONS:  # The solver knew only its part of the budget.
-            message = f"the budget of {self.log.iterations:,} iterations ran out"
-            return replace(result, message=message)
+            return replace(result, message=self._out_of_iterations())
         return result
 
     def note(
@@ -102,9 +106,9 @@ class Runner:
             self.log.best = value, parameters
         return self.observer is not None and self.observer(progress, parameters) is True
 
-    def note_iteration(self, x: Floats, value: float) -> bool:
-        """As `note`, for an iteration made without `run`."""
-        self.log.iterations += 1
+    def note_vector(self, x: Floats, value: float) -> bool:
+        """As `note`, for a point that was reached without `run` and has no gradient."""
+
         describe = self.describe
         return describe is not None and self.note(value, 0.0, lambda: describe(x))
 
@@ -119,6 +123,9 @@ class Runner:
         if iterate.iteration == 0 and history and history[-1].objective == iterate.value:
             return False  # A run goes on from where the last one paused.
         return self.note(iterate.value, iterate.gradient_norm or 0.0, lambda: describe(x))
+
+    def _out_of_iterations(self) -> str:
+        return f"the budget of {self.log.iterations:,} iterations ran out"
 
     def _iterations_left(self) -> int | None:
         limit = self.stopping.iteration_limit

@@ -49,13 +49,13 @@ def minimise_hinge(
     stages: tuple[Stage, ...] = ()
     previous = np.inf
     for _ in range(_MOST_STAGES):
+        objective.rows.tally.passes += 2  # for the certificate, which must fit in the budget too
         shifted = objective.rows.seen_as(stages=stages, width=width)
         result, found = solve(
             replace(with_width(objective, width), rows=shifted), x, stage_tol, curved
         )
         x, (coef, intercept) = result.x, objective.to_user(result.x)
         stages += (Stage(coef[0], float(intercept[0]), width),)
-        objective.rows.tally.passes += 2
         sums = objective.rows.data.sum(_certify, objective.rows.seen_as(stages=stages).view)
         loss, gap, curved = sums / objective.weight
         result = replace(result, value=loss + objective.goal.penalty(coef))

@@ -95,14 +95,31 @@ def test_a_huge_column_beside_words_does_not_slow_the_fit():
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
 def test_budgets_and_callbacks_hold(loss):
     X, y = words()
-    for budget, reason in (("max_passes", "max-passes"), ("max_iterations", "max-iterations")):
-        model = so.fit(X, y, loss=loss, **{budget: 12 if budget == "max_passes" else 1})
-        assert (model.report.reason, model.report.passes <= 14) == (reason, True)
+    for reason, rule in {
+        "max-passes": {"max_passes": 12},
+        "max-iterations": {"max_iterations": 1},
+        "callback": {"callback": lambda update: update.passes > 4},
+    }.items():
+        model = so.fit(X, y, loss=loss, **rule)
+        assert model.report.reason == reason
+        assert model.report.passes <= rule.get("max_passes", 20)
         assert model.report.objective == pytest.approx(objective_of(model, X, y))
-    seen = []
-    model = so.fit(X, y, loss=loss, callback=lambda update: seen.append(update) or True)
-    assert model.report.reason == "callback"
-    assert [update.objective for update in seen] == [pytest.approx(objective_of(model, X, y))]
+        assert model.report.objective < 0.9 * model.report.history[0].objective
+
+
+@pytest.mark.parametrize("task", ["squared", "logistic", "softmax"])
+@pytest.mark.parametrize("form", ["rows", "columns"])
+def test_a_lasso_on_a_working_set_meets_the_conditions_for_every_column(task, form):
+    X, y = problem(task, 150, 700)
+    X, l1 = X / X.std(axis=0), 0.06
+    model = so.fit(FORMS[form](X), y, loss=loss_for(task), l1=l1, l2=0, tol=1e-15)
+    fitted = model.predict(X)[:, None] if task == "squared" else model.predict_proba(X)
+    wanted = y[:, None] if task == "squared" else y[:, None] == model.classes
+    coef = np.atleast_2d(model.coef)
+    slopes = ((fitted - wanted).T @ X / 150)[-len(coef) :]
+    assert 0 < np.count_nonzero(coef) < 150
+    assert_allclose(slopes[coef != 0], -l1 * np.sign(coef[coef != 0]), atol=1e-6)
+    assert np.abs(slopes).max() <= l1 + 1e-6
 
 
 def test_a_cluster_gives_the_same_answer(client):

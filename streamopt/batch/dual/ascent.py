@@ -26,7 +26,7 @@ from streamopt.optimize import Reason, Result
 
 # Rows that must be fetched from workers, or expanded, are held only up to so many values.
 _MOST_VALUES_HELD = 3e7
-_LONGEST_ROUND = 16
+_FIRST_ROUND, _LONGEST_ROUND = 5, 16  # in passes
 # The passes that are worth spending on losses whose sharp bends slow the primal solvers too.
 _PATIENCE = {HINGE: 10_000, HUBER: 2000}
 
@@ -34,6 +34,8 @@ _PATIENCE = {HINGE: 10_000, HUBER: 2000}
 def suits(objective: Objective, runner: Runner, is_warm: bool) -> bool:
     goal, rows, rules = objective.goal, objective.rows, runner.stopping
     if not goal.l2 or goal.has_kinks or goal.loss.kind in (CUSTOM, ZERO_ONE):
+        return False
+    if runner.shortage(6):
         return False
     if rules.gradient_norm or rules.step_length or rules.progress:  # An epoch has none of these.
         return False
@@ -58,29 +60,28 @@ def default_tolerance(objective: Objective) -> float:
 def ascend(objective: Objective, x: Floats, runner: Runner) -> Result:
     """The best point found. The reason is `STALLED` if a primal solver should take over."""
     tol = default_tolerance(objective) if runner.tol is None else max(runner.tol, 1e-14)
-    best = Result(x, math.inf, None, Reason.STALLED, "", 0, 0, ())
-    if not runner.has_room(5):
-        return best
+    best = Result(x, objective.value(x), None, Reason.STALLED, "", 0, 0, ())
     dual = Dual(objective, choose_gains(objective, _typical_curvature(objective, x)), x)
     patience = _PATIENCE.get(objective.goal.loss.kind, 400)
-    passes, margin, gaps = [0.0], math.inf, [math.inf]
-    while runner.has_room(4):
-        length = min(2 + 2 * passes[-1], _LONGEST_ROUND)
-        enough = tol * best.value if best.value < math.inf else 0.0
-        spent, margin = _round(dual, objective, runner, length, margin, enough)
-        x, value, gap = dual.certify()
-        if value < best.value:
-            best = replace(best, x=x, value=value)
-        if math.isfinite(value) and runner.note_iteration(x, value):
-            return replace(best, reason=Reason.CALLBACK, message="the callback asked to stop")
-        if gap <= tol * value < math.inf:
-            message = f"the duality gap fell to {max(gap, 0):.3g}"
+    passes, gaps, margin = [0.0], [math.inf], math.inf
+    while not runner.note_vector(best.x, best.value):
+        if gaps[-1] <= tol * best.value < math.inf:
+            message = f"the duality gap fell to {max(gaps[-1], 0):.3g}"
             return replace(best, reason=Reason.CONVERGED, message=message)
+        if shortage := runner.shortage(2):
+            return replace(best, reason=shortage[0], message=shortage[1])
+        needed = _foreseen(passes, gaps, tol * best.value) if passes[-1] > patience / 10 else 0
+        if needed > patience or not np.isfinite(x).all():
+            return best
+        length = _LONGEST_ROUND if passes[-1] else _FIRST_ROUND
+        with np.errstate(all="ignore"):
+            spent, margin = _round(dual, objective, runner, length, margin, tol * best.value)
+            x, value, gap = dual.certify()
+        best = replace(best, x=x, value=value) if value < best.value else best
         passes.append(passes[-1] + spent + 1)
         gaps.append(min(gaps[-1], gap))
-        if passes[-1] > patience / 10 and _foreseen(passes, gaps, tol * best.value) > patience:
-            break
-    return best
+        runner.log.iterations += 1
+    return replace(best, reason=Reason.CALLBACK, message="the callback asked to stop")
 
 
 def _round(
@@ -93,7 +94,7 @@ def _round(
         share = count / len(dual)
         spent, tally.passes = spent + max(share, 0.02), tally.passes + share
         count, gap, margin = dual.epoch(count, margin)
-        if spent >= length or not gap > enough or not count or not runner.has_room(4):
+        if spent >= length or not gap > enough or not count or runner.shortage(1):
             return spent, margin
 
 

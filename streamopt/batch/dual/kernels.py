@@ -41,7 +41,7 @@ Row = Any
 Order = NDArray[np.int64]
 
 _MOST_NEWTON_STEPS = 60
-_TRUSTED_MOVE = 0.5  # of a logit: the quadratic model holds this far
+_TRUSTED_MOVE = 0.5  # of a log or a logit: the quadratic model holds this far
 
 
 class Weights(NamedTuple):
@@ -146,13 +146,15 @@ def _smooth_step(code: LossCode, row: Row, z: float) -> tuple[float, float]:
     excess = first = anchor - z + row.reach * (slope - row.slope)
     # The excess grows at least as fast as the anchor, which brackets its root.
     low, high, before = min(anchor, anchor - excess), max(anchor, anchor - excess), curvature
+    rounding = 1e-14 * (abs(z) + row.reach * (abs(row.slope) + abs(row.target)))
+    allowed = min(0.2 * abs(first), _TRUSTED_MOVE) + rounding
     for attempt in range(_MOST_NEWTON_STEPS):
         anchor -= excess / (1 + row.reach * curvature)
         if attempt and (attempt % 4 == 0 or not low < anchor < high):
             anchor = (low + high) / 2
         _, slope, curvature = pointwise(code, row.target, anchor)
         excess = anchor - z + row.reach * (slope - row.slope)
-        if abs(excess) <= 0.2 * abs(first) + 1e-13 * (abs(z) + row.reach * abs(slope)):
+        if abs(excess) <= allowed:
             break
         low, high = (anchor, high) if excess < 0 else (low, anchor)
     row.anchor, row.curvature = anchor, curvature

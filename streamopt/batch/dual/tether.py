@@ -11,8 +11,8 @@ from streamopt.batch.dual.kernels import Weights
 from streamopt.batch.objective import Objective
 from streamopt.data.block import Floats
 
-# No feature may make up more than this share of the rows' reach, or than that of ten rows.
-_LARGEST_SHARE = 0.002
+# On wide data, no feature may weigh more in the steps than this many whole rows do.
+_HEAVIEST = 12
 # Nothing bounds the intercept's distance from its optimum. This many of its last moves stand in.
 _INTERCEPT_MOVES = 300
 
@@ -23,8 +23,10 @@ def choose_gains(objective: Objective, curvature: float) -> Floats:
     l2, variances = objective.goal.l2, coordinates.spread**2
     varies = variances > 0
     reach, loads = 0.0, variances[varies] / l2
-    for _ in range(6):
-        highest = max(_LARGEST_SHARE * count, 10) * (reach + 1 / curvature)
+    rows = _HEAVIEST * max(count / max(len(loads), 1), 1) ** 0.5
+    for _ in range(6):  # The rows' mean reach depends on the limit in turn.
+        highest = rows * (reach + 1 / curvature)
+
         reach = float(np.minimum(loads, highest).sum()) / count
     gain = np.append(varies / np.maximum(l2, variances / highest), coordinates.intercept * highest)
     return gain / objective.weight
