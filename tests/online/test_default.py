@@ -185,6 +185,15 @@ def test_large_weights_are_reached(case):
     assert mean_loss(learned(X, y).model, X, y) < truth + 0.02
 
 
+def test_skewed_amounts_beside_ordinary_columns_get_their_weights():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 6))
+    X[:, :2] = np.exp(2 * X[:, :2])
+    coef = np.array([0.5, -0.4, 0.3, 0.0, -0.6, 1.0])
+    model = learned(X, targets(X @ coef, "logistic", rng)).model
+    assert abs(model.coef - coef).max() < 0.15
+
+
 def test_wandering_coefficients_are_followed_nearly_as_well_as_possible():
     """With steps of deviation s, the best filter's squared error is about 1 + columns · s."""
     rng = np.random.default_rng(0)

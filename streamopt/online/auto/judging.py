@@ -49,6 +49,7 @@ _LEAST_SHARE = 1e-5
 # How far, in nats, the first filter may fall behind another before it forgets.
 _MOST_LEAD = 15.0
 _ROWS_PER_WEIGHT = 20  # It must have seen this many before it is held to that.
+_FAR_WRONG = 8.0  # a loss
 _LARGEST_LOG = 200.0
 
 
@@ -171,9 +172,16 @@ def weigh(bank: Bank, y: float, weight: float) -> tuple[float, float]:
 @helper
 def plan_step(bank: Bank, output: int, tempering: Vector, evidence: float) -> None:
     work = shifted(bank.work, output * WORK)
+    chord = vector4(0.0, 0.0, 0.0, 0.0)
+    if bank.values[FAMILY] == CLASSES and bank.work[LOSS] > _FAR_WRONG:
+        # Far out on the loss's straight part, a row pulls with full force however unsure the first
+        # filter is. Tempered, wild values that contradict a weight would never be heeded.
+        share = vector4(min(bank.work[LOSS] / _FAR_WRONG - 1, 1.0), 0.0, 0.0, 0.0)
+        tempering = tempering + (load4(bank.values, TEMPER) - tempering) * share
+        chord = abs(load4(work, SLOPE)) * share * (1 / bank.work[LOSS])
     spread, once = load4(work, SPREAD), tempering * evidence
-    stiffness = load4(work, STIFFNESS) * (once * tempering)
-    curvature = load4(work, CURVATURE) * (once * tempering)
+    stiffness = (load4(work, STIFFNESS) + chord) * (once * tempering)
+    curvature = (load4(work, CURVATURE) + chord) * (once * tempering)
     # Only a row of ordinary weight may take an undamped step.
     damping = max(load4(bank.values, DAMPING), 1.0 if evidence > 2 else 0.0)
     store(work, STEP, load4(work, SLOPE) * once / (1.0 + spread * damping * stiffness))

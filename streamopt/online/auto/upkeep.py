@@ -5,8 +5,10 @@ import math
 from streamopt.compiled import helper
 from streamopt.online.auto.layout import (
     ANCHOR,
+    CLASSES,
     CLOCK,
     DENSE_PRIOR,
+    FAMILY,
     FILTERS,
     FORGET,
     HEADER,
@@ -28,13 +30,27 @@ from streamopt.online.auto.layout import (
 from streamopt.online.auto.weights import pull_to_zero, shrink
 from streamopt.online.loops import span
 from streamopt.online.rows import Row
-from streamopt.online.scaling import CENTRE, INVERSE, LATELY, STILLNESS, Scales
+from streamopt.online.scaling import (
+    ABSOLUTE,
+    CENTRE,
+    INVERSE,
+    LATELY,
+    NEXT_REFRESH,
+    SEEN,
+    SQUARE,
+    STILLNESS,
+    Scales,
+)
 from streamopt.vectors import WIDE, Pointer, load4, load8, shifted, store
 
 # One observation may shrink a variance by this factor at most, which keeps it above rounding error.
 MOST_SHRINKAGE = 1 - 1e-9
 # A column whose scale falls this far below its prior's gets a fresh prior.
 _STALE = 4.0
+_PROOF = 3.0  # standard deviations
+# Tails are heavy if the mean squared deviation is this many squares of the mean absolute one. For a
+# bell curve it is 1.57. In such a column, row t counts as up to t to the power `_RECENCY`.
+_HEAVY, _RECENCY = 3.0, 6.0
 # After forgetting, a still column needs this many rows of evidence to earn a weight again.
 _STILL_ROWS = 1000.0
 
@@ -43,6 +59,8 @@ _STILL_ROWS = 1000.0
 def follow_scaler(bank: Bank, scales: Scales, regular: bool) -> None:
     """Restate the weights for the new readings, and keep each prior in step with its scale."""
     n = bank.slots
+    # Penalties are charged for every row so far, so under them no row may fade.
+    loosens = regular and bank.values[FAMILY] == CLASSES and bank.values[L1] + bank.values[L2] == 0
     for output in span(0, bank.outputs):
         _complete(bank, output)
         for j in span(1, n):
@@ -50,6 +68,8 @@ def follow_scaler(bank: Bank, scales: Scales, regular: bool) -> None:
                 _restate(bank, output, j, scales.ratio[j], scales.shift[j])
             if regular and scales.table[STILLNESS * n + j] > 0:
                 _calm(bank, output, j, shifted(scales.table, j))
+            if loosens and j < bank.covered:
+                _loosen(bank, scales, output, j)
         if bank.values[FORGET] > 0:
             _forget(bank, scales, output)
     bank.values[FORGET] = 0.0
@@ -68,6 +88,22 @@ def follow_scaler(bank: Bank, scales: Scales, regular: bool) -> None:
         bank.marks[PAID * n + j] = bank.values[CLOCK]
         for output in span(0, bank.outputs):
             _adjust_prior(bank, output, j, growth, stale, owed)
+
+
+@helper
+def _loosen(bank: Bank, scales: Scales, output: int, j: int) -> None:
+    """Let the evidence on a heavy-tailed column's weight fade.
+
+    Its far values seem to say much while the weight is small, and say little once it has grown.
+    """
+    n, column, counters = bank.slots, shifted(scales.table, j), scales.counters
+    absolute, square = column[ABSOLUTE * n], column[SQUARE * n]
+    if square > _HEAVY * absolute * absolute:
+        matrix, at = covariance_of(bank, output)[0], j * bank.covered + j
+        fading = _RECENCY * (counters[NEXT_REFRESH] / counters[SEEN] - 1)
+        half = dense_of(bank, output, 0)[j] / 2
+        heaviness = 1 - _HEAVY * absolute * absolute / square
+        matrix[at] += fading * heaviness * min(matrix[at], half * half)
 
 
 @helper
@@ -143,8 +179,12 @@ def _adjust_prior(bank: Bank, output: int, j: int, growth: float, stale: bool, o
         if member > 0 or j >= covered:
             own[MEAN * n + j] = mean
     if j < covered:
-        covariance_of(bank, output)[0][j * covered + j] += stale * bank.values[DENSE_PRIOR]
-        precision = growth / bank.values[DENSE_PRIOR] + owed
+        matrix, at = covariance_of(bank, output)[0], j * covered + j
+        matrix[at] += stale * bank.values[DENSE_PRIOR]
+        # Tails may go on raising a scale. That must not shrink a weight that the rows have proven.
+        weight = dense_of(bank, output, 0)[j] if bank.values[FAMILY] == CLASSES else 0.0
+        proven = max(weight * weight - _PROOF * _PROOF * matrix[at], 0.0)
+        precision = growth / (bank.values[DENSE_PRIOR] + proven) + owed
         if precision > 0:
             _observe(bank, output, j, precision, 1.0)
 
