@@ -26,10 +26,10 @@ FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(
 HUGE = 1e100
 AMBIGUOUS = "is ambiguous"
 
-_CURRENCY = "[$€£¥₹]"
+CURRENCY = "[$€£¥₹]"
 _DECORATED = re.compile(
-    rf"(?P<sign>[-+−]?)(?:{_CURRENCY}\s?(?P<inner>-)?)?(?P<digits>[0-9.,][0-9.,'\s]*?)"
-    rf"(?P<exponent>[eE][-+]?[0-9]+)?(?:\s?(?:(?P<percent>%)|{_CURRENCY}))?"
+    rf"(?P<sign>[-+−]?)(?:{CURRENCY}\s?(?P<inner>-)?)?(?P<digits>[0-9.,][0-9.,'\s]*?)"
+    rf"(?P<exponent>[eE][-+]?[0-9]+)?(?:\s?(?:(?P<percent>%)|{CURRENCY}))?"
 )
 _DIGITS = {
     mark: re.compile(

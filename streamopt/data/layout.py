@@ -143,14 +143,13 @@ def _with_words(
     keys: Keys, namer: Namer, starts: NDArray[Any], name: str, column: values.Values
 ) -> tuple[Keys, Namer, NDArray[Any]]:
     """Add the words of a text column to the end of each row."""
-    texts = column.tolist() if isinstance(column, np.ndarray) else column.to_pylist()
-    prefix = word_prefix(name)
-    by_row = [[prefix + word for word in cells.words_of(text)] for text in texts]
-    words = utf8(word for row in by_row for word in row)
-    counts = np.fromiter(map(len, by_row), np.int64, len(by_row))
-    origins = np.insert(
-        np.arange(len(keys)), np.repeat(starts[1:], counts), len(keys) + np.arange(len(words))
+    from streamopt.data import patterns
+
+    found, codes, rows = patterns.words(
+        values.levels(column) if isinstance(column, np.ndarray) else column
     )
+    words = utf8(word_prefix(name) + word for word in found)
+    origins = np.insert(np.arange(len(keys)), starts[1:][rows], len(keys) + codes.astype(np.intp))
 
     def name_all(entries: NDArray[np.intp]) -> list[bytes]:
         places = origins[entries]
@@ -160,4 +159,4 @@ def _with_words(
         ]
 
     merged = np.concatenate([keys, keys_of(words)])[origins]
-    return merged, name_all, starts + np.concatenate([[0], np.cumsum(counts)])
+    return merged, name_all, starts + np.searchsorted(rows, np.arange(len(starts)))

@@ -26,11 +26,6 @@ Column = tuple[Values, Kind | None]
 Faults = dict[int, str]
 
 SAMPLE_ROWS = 10_000
-_PLAIN = r"^-?[0-9]{1,99}(\.[0-9]+)?$"
-_MOMENT = (
-    r"^(?P<day>[^:]*\d),?[ T](?P<minute>\d\d?:\d\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
-    r"(?P<zone>(?:[ a-zA-Z+-].*)?)$"
-)
 CODE = re.compile(r"0[0-9]+|[0-9]{16,}")  # As a number it would lose digits.
 
 
@@ -111,29 +106,18 @@ def convert(values: Values, reading: Reading) -> tuple[NDArray[Any], Faults]:
 
 def _convert_slowly(values: Values, reading: Reading) -> tuple[Floats, Faults]:
     """Convert in Python only the values for which there is no quicker way."""
-    from streamopt.data import arrow
+    from streamopt.data import arrow, patterns
 
     numbers = np.full(len(values), np.nan)
-    if reading == Reading("number"):
-        plain = np.flatnonzero(arrow.matches(values, _PLAIN))
-        numbers[plain] = cast(arrow.take(values, plain), reading)
-    elif reading.kind == "datetime":
-        numbers = _moments_by_parts(values, reading)
+    if reading.kind == "number" and reading.decimal and not reading.may_be_code:
+        numbers = patterns.amounts(values, reading.decimal)
+    elif reading.kind in ("datetime", "time"):  # Moments seldom repeat, but their parts do.
+        days, minutes, seconds = patterns.moment_parts(values, has_day=reading.kind != "time")
+        numbers = _convert_distinct(minutes, reading)[0] + seconds
+        numbers += 0 if reading.kind == "time" else _convert_distinct(days, reading)[0]
     others = np.flatnonzero(np.isnan(numbers))
     numbers[others], faults = _convert_distinct(arrow.take(values, others), reading)
     return numbers, {int(others[row]): fault for row, fault in faults.items()}
-
-
-def _moments_by_parts(values: Values, reading: Reading) -> Floats:
-    """Moments seldom repeat, but their days and their minutes do. NaN is for any other form."""
-    import pyarrow.compute as pc
-
-    from streamopt.data import arrow
-
-    day, minute, second, zone = pc.extract_regex(values, _MOMENT).flatten()
-    minute = pc.binary_join_element_wise(minute, zone, arrow.texts([""])[0])
-    clock = _convert_distinct(minute, reading)[0] + np.nan_to_num(cast(second, Reading("number")))
-    return _convert_distinct(day, reading)[0] + clock  # type: ignore[no-any-return]
 
 
 def _convert_distinct(values: Values, reading: Reading) -> tuple[Floats, Faults]:

@@ -47,18 +47,15 @@ class DelimitedReader:
         columns = self._columns(data, rows, typed=True) or self._columns(data, rows, typed=False)
         table, faults = placed(self.typist.table(columns or {}, rows, False), places, faults)
         # Files joined end to end repeat their header.
-        headers = {
-            place
-            for place, r in zip(places, records, strict=True)
-            if place in faults and self._is_header(r)
+        by_place = dict(zip(places, records, strict=True)) if faults else {}
+        return table, {
+            at: fault for at, fault in faults.items() if not self._is_header(by_place[at])
         }
-        return table, {place: fault for place, fault in faults.items() if place not in headers}
 
     def _is_header(self, record: bytes) -> bool:
         fields = [field.decode().strip("\ufeff ") for field in self.dialect.fields(record) or ()]
-        return len(fields) == len(self.dialect.names) and self.typist.respell(fields) == list(
-            self.dialect.names
-        )
+        names = list(self.dialect.names)
+        return len(fields) == len(names) and self.typist.respell(fields) == names
 
     def _plain(self, data: bytes, rows: int) -> Table | None:
         from streamopt.data.readers.plain import split_plain

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -97,14 +96,10 @@ def format_of(path: object) -> str | None:
 def _sniff(head: bytes) -> str:
     if head.startswith(b"PAR1"):
         return "parquet"
-    lines = [line.strip() for line in head[:65536].removeprefix(codecs.BOM_UTF8).splitlines()]
+    lines = [line.strip() for line in head[:65536].splitlines()]
     lines = [line for line in lines if line and not line.startswith(b"#")][:20]
-    if lines and (
-        lines[0].startswith(b"{") or 2 * sum(line[:1] == b"{" for line in lines) >= len(lines)
-    ):
+    objects = [line.startswith(b"{") for line in lines]
+    if lines and (objects[0] or 2 * sum(objects) >= len(lines)):
         return "jsonl"
-    return (
-        "libsvm"
-        if 2 * sum(bool(_LIBSVM_START.match(line)) for line in lines) > len(lines)
-        else "csv"
-    )
+    is_libsvm = 2 * sum(bool(_LIBSVM_START.match(line)) for line in lines) > len(lines)
+    return "libsvm" if is_libsvm else "csv"

@@ -6,6 +6,7 @@ import codecs
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from streamopt.data.columns import Columns
 from streamopt.data.readers import sources
 from streamopt.data.readers.dialect import lines_of
-from streamopt.data.readers.formats import MAX_RECORD_BYTES, TOO_LONG, Format
+from streamopt.data.readers.formats import BLANK, MAX_RECORD_BYTES, TOO_LONG, Format
 from streamopt.data.readers.opening import Opening, is_utf8, open_source, problem_of, skip_lines
 from streamopt.data.readers.typist import Typist
 from streamopt.data.schema import Schema
@@ -99,40 +100,35 @@ class Parser:
             return self._finish(table, {}, [], range(first, first + table.rows), "line")
         cut = skip_lines(data, was_long)
         records = lines_of(data[:cut]) + opening.dialect.split(data[cut:])
-        positions = np.cumsum([first, *(record.count(b"\n") + 1 for record in records)])
+        positions = first + np.cumsum([0, *map(bytes.count, records, repeat(b"\n"))])
+        positions += np.arange(len(positions))
         table, faults = self._carefully(records, {0: TOO_LONG} if cut else {})
         return self._finish(table, faults, records, positions, "line")
 
     def parse_messages(self, messages: Sequence[bytes | None]) -> Parsed:
         """Parse one record from each message. Positions are places in the list."""
-        format, empty = self._format, dict[int, str]()
-        if format.header or format.skip_lines:
+        if self._format.header or self._format.skip_lines:
             raise SettingsError("messages have no header and no lines to skip; see --names")
         raw: Any = messages
+        empty: Faults = {}
         if None in messages:
             empty = {at: "the message has no value" for at, m in enumerate(messages) if m is None}
             raw = [message or b"" for message in messages]
-        records = (
-            raw if sources.is_utf8(format.encoding) else [_recoded(r, format.encoding) for r in raw]
-        )
-        data = b"\n".join(records)
-        if (lines := _count_lines(data) + 1) > len(records):
-            records = [record.rstrip(b"\r\n") for record in records]
-            lines = _count_lines(data := b"\n".join(records)) + 1
-        if self.opening is None:
-            head = b"".join(r.replace(b"\n", b" ") + b"\n" for r in records if not problem_of(r))
-            is_delimited = bool(head) and format.resolve(self._typist.source, head) in (
-                "csv",
-                "tsv",
-            )
-            self._opened(head, True, replace(format, header=False) if is_delimited else format)
-        if (
-            self.opening
-            and lines == len(records)
-            and (table := _quickly(self.opening, data, lines))
-        ):
-            return self._finish(table, {}, raw, range(lines), "message")
-        return self._finish(*self._carefully(records, empty), raw, range(len(raw)), "message")
+        encoding = self._format.encoding
+        records = raw if sources.is_utf8(encoding) else [_recoded(each, encoding) for each in raw]
+        if (data := _as_lines(records)) is None:
+            data = _as_lines(records := [record.rstrip(b"\r\n") for record in records])
+        opening = self.opening or self._opened_by_messages(records)
+        table = _quickly(opening, data, len(records)) if opening and data else None
+        result = (table, Faults()) if table else self._carefully(records, empty)
+        return self._finish(*result, raw, range(len(raw)), "message")
+
+    def _opened_by_messages(self, records: list[bytes]) -> Opening | None:
+        head = b"".join(r.replace(b"\n", b" ") + b"\n" for r in records if not problem_of(r))
+        format = self._format
+        if head and format.resolve(self._typist.source, head) in ("csv", "tsv"):
+            format = replace(format, header=False)
+        return self._opened(head, True, format)
 
     def parse_parquet(
         self, path: str, first_row: int = 0, stop_row: int | None = None, name: str | None = None
@@ -166,16 +162,20 @@ class Parser:
         return data, max(mark, skip_lines(data, opening.preamble - self.line))
 
     def _carefully(self, records: list[bytes], faults: Faults) -> tuple[Table, Faults]:
-        faults = {
-            at: problem for at, r in enumerate(records) if (problem := problem_of(r))
-        } | faults
+        faults = _problems(records) | faults
         if self.opening is None:
-            nothing = {name: np.zeros(0) for name in self._typist.beside}
-            return replace(
-                self._typist.table(nothing, 0, False)[0], records=[], ragged=True
-            ), faults
-        places = [at for at in range(len(records)) if at not in faults]
-        table, more = self.opening.reader.read_records([records[at] for at in places], places)
+            table, _ = self._typist.table(dict.fromkeys(self._typist.beside, np.zeros(0)), 0, False)
+            return replace(table, records=[], ragged=True), faults
+        places = np.delete(np.arange(len(records)), list(faults)).tolist()
+        good = list(map(records.__getitem__, places))
+        # Often a blank line is all that was wrong.
+        if (
+            faults
+            and (data := _as_lines(good))
+            and (all_good := _quickly(self.opening, data, len(good)))
+        ):
+            return replace(all_good, positions=np.array(places)), faults
+        table, more = self.opening.reader.read_records(good, places)
         return table, faults | more
 
     def _finish(self, table: Table, faults: Faults, raw: Any, positions: Any, unit: str) -> Parsed:
@@ -217,6 +217,18 @@ def _quickly(opening: Opening, data: bytes, rows: int) -> Table | None:
     if odd and next(opening.dialect.odd_records(data[odd[0] :] + b"\n", 0, final=True), None):
         return None
     return opening.reader.read_lines(data, rows)
+
+
+def _as_lines(records: list[bytes]) -> bytes | None:
+    """The records joined by line feeds, unless some have their own."""
+    data = b"\n".join(records)
+    return data if _count_lines(data) < len(records) else None
+
+
+def _problems(records: list[bytes]) -> Faults:
+    if max(map(len, records), default=0) <= MAX_RECORD_BYTES and is_utf8(b"\n".join(records)):
+        return {at: BLANK for at, record in enumerate(records) if not record or record.isspace()}
+    return {at: problem for at, record in enumerate(records) if (problem := problem_of(record))}
 
 
 def _count_lines(data: bytes, end: str = "\n") -> int:
