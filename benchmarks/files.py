@@ -106,34 +106,45 @@ def growth():
         yield Figure("ten times the rows", large, "ten times a tenth's", 10 * small, unit)
 
 
-def encode_file(path, encoder):
-    for table in Files(path).tables(Columns()):
-        encoder.encode(table)
+def encode_file(path, encoder=None):
+    encoder = encoder or Encoder()
+    for read in Files(path).parts(Columns()):
+        encoder.encode(read())
+
+
+def parse_with_arrow(path, coded=()):
+    """The `coded` columns become numbers that mean the same level throughout the file."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    types = dict.fromkeys(coded, pa.dictionary(pa.int32(), pa.string()))
+    options = csv.ReadOptions(use_threads=False), None, csv.ConvertOptions(column_types=types)
+    return csv.read_csv(path, *options).unify_dictionaries()
 
 
 def blocks(rows=400_000):
-    """Rows a second from CSV to encoded blocks, beside Arrow's parser alone on one thread."""
+    """Rows a second from CSV to encoded blocks, beside Arrow's reader, each on one thread."""
     import polars as pl
-    from pyarrow import csv
 
     rng = np.random.default_rng(9)
     counts = {f"i{n}": rng.poisson(30, rows) for n in range(13)}
     levels = {f"c{n}": rng.zipf(1.15, rows) % 10 ** (2 + n % 5) for n in range(26)}
-    frames = {
-        "20 numeric columns": pl.DataFrame(rng.normal(size=(rows, 20))),
-        "13 numeric and 26 text columns": pl.DataFrame(counts | levels).with_columns(
-            ("v" + (pl.col(name) + 10**6).cast(str)).alias(name) for name in levels
-        ),
-    }
-    for case, frame in frames.items():
+    numbers = pl.DataFrame(rng.normal(size=(rows, 20)))
+    mixed = pl.DataFrame(counts | levels).with_columns(
+        ("v" + (pl.col(name) + 10**6).cast(str)).alias(name) for name in levels
+    )
+    # A second run of one encoder knows the levels.
+    for case, frame, encoder, coded in (
+        ("20 numeric columns", numbers, None, ()),
+        ("13 numeric and 26 text columns, levels known", mixed, Encoder(), ()),
+        ("13 numeric and 26 text columns, levels new", mixed, None, levels),
+    ):
         with tempfile.NamedTemporaryFile(suffix=".csv") as file:
             frame.write_csv(file.name, float_precision=5)
-
-            encode = partial(encode_file, file.name, Encoder())
-            encode()  # The levels are learned once.
-            parse = partial(csv.read_csv, file.name, csv.ReadOptions(use_threads=False))
+            encode = partial(encode_file, file.name, encoder)
+            parse = partial(parse_with_arrow, file.name, coded)
             rates = [rows / 1e6 / best_time(work)[0] for work in (encode, parse)]
-        peer = "pyarrow, parsing only"
+        peer = "pyarrow, parsing and coding levels" if coded else "pyarrow, parsing only"
         yield Figure(f"CSV to blocks, {case}", rates[0], peer, rates[1], "M rows/s", True)
 
 
