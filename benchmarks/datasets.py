@@ -4,6 +4,7 @@ import gzip
 from pathlib import Path
 
 import numpy as np
+from scipy.signal import lfilter
 
 from benchmarks.harness import SkippedError, data_file
 
@@ -14,8 +15,8 @@ def columns(rows, width, correlated, rng):
     slopes = rng.standard_normal(width) * 2 / np.sqrt(width)
     if not correlated:
         return X, X @ slopes
-    lags = np.abs(np.subtract.outer(np.arange(width), np.arange(width)))
-    X = X @ np.linalg.cholesky(0.8**lags).T
+    X[:, 0] /= 0.6
+    X = lfilter([0.6], [1, -0.8], X)
     signal = X @ slopes
     X += rng.uniform(-3, 3, width)
     X *= rng.permutation(np.geomspace(0.1, 10, width))
@@ -33,6 +34,23 @@ def generate(task, rows=1_000_000, width=100, correlated=True, seed=0):
     if task == "huber":
         return X, 3 + signal + rng.standard_t(2, rows)
     return X, (signal + rng.logistic(size=rows) > 0.5).astype(float)
+
+
+def several_classes(X, classes, seed):
+    """Labels that follow a softmax model of the columns."""
+    rng = np.random.default_rng(seed)
+    scores = X @ rng.standard_normal((X.shape[1], classes))
+    scores = 2 * (scores - scores.mean(axis=0)) / scores.std(axis=0)
+    return np.argmax(scores + rng.gumbel(size=scores.shape), axis=1).astype(float)
+
+
+def sms_tfidf():
+    """Weighted words and pairs of words of 5,574 text messages, and whether each is spam."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    lines = data_file("SMSSpamCollection").read_text("utf-8").rstrip("\n").split("\n")
+    labels, texts = zip(*(line.split("\t", 1) for line in lines), strict=True)
+    return TfidfVectorizer(ngram_range=(1, 2)).fit_transform(texts), np.equal(labels, "spam") * 1.0
 
 
 def bags_of_words(rows=100_000, width=50_000, seed=0):

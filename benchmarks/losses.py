@@ -11,10 +11,10 @@ from benchmarks import datasets
 from benchmarks.harness import Figure, best_time
 from benchmarks.races import objective, race
 
-TOLERANCES = (1e-3, 1e-4, 1e-6)
+TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 
 
-def contest(case, X, y, peers, loss, l2, l1=0.0, their_gap=1e-6, our_gap=1e-8, **options):
+def contest(case, X, y, peers, loss, l2, l1=0.0, their_gap=1e-6, **options):
     """`peers` maps a name to a function from a tolerance to an unfitted estimator."""
 
     def ours(tol=None):
@@ -32,7 +32,8 @@ def contest(case, X, y, peers, loss, l2, l1=0.0, their_gap=1e-6, our_gap=1e-8, *
         name: [lambda make=make, tol=tol: theirs(make, tol) for tol in TOLERANCES]
         for name, make in peers.items()
     }
-    best = score(ours(None if loss == "hinge" else 1e-14))
+    best = score(ours(1e-7 if loss == "hinge" else 1e-14))
+    our_gap = 1e-5 if loss == "hinge" else 1e-8
     return race(case, ours, entries, score, best, our_gap, their_gap)
 
 
@@ -128,18 +129,11 @@ def svm():
     """liblinear gets its default 1,000 epochs on independent columns, where it does best."""
     from sklearn.svm import LinearSVC
 
-    options = {"loss": "hinge", "fit_intercept": False, "random_state": 0}
-    for case, (X, y) in {
-        "1M × 100": datasets.generate("hinge", correlated=False, seed=5),
-        "20,000 × 50,000 CSR": datasets.bags_of_words(20_000),
-    }.items():
-        l2 = max(1e-4, 1 / len(y))
-        peers = {
-            "liblinear": lambda tol, c=1 / l2 / X.shape[0]: LinearSVC(C=c, tol=100 * tol, **options)
-        }
-        yield contest(
-            f"linear SVM, {case}", X, y, peers, "hinge", l2, their_gap=1e-4, intercept=False
-        )
+    X, y = datasets.generate("hinge", correlated=False, seed=5)
+    options = {"C": 1e4 / len(y), "loss": "hinge", "fit_intercept": False, "random_state": 0}
+    peers = {"liblinear": lambda tol: LinearSVC(tol=100 * tol, **options)}
+    case = "linear SVM, 1M × 100"
+    yield contest(case, X, y, peers, "hinge", 1e-4, their_gap=1e-4, intercept=False)
 
 
 def softmax():

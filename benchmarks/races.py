@@ -22,15 +22,19 @@ def race(case, ours, peers, score, best, our_gap=1e-8, their_gap=1e-6):
     if gap > our_gap:
         raise AssertionError(f"{case}: our objective is {gap:.1e} above the optimum")
     results = []
-    for name, attempts in peers.items():
-        for attempt in attempts:
-            time.sleep(0.2)  # BLAS threads spin for a while after their last job.
-            with warnings.catch_warnings(action="ignore"):
-                theirs, fitted = best_time(attempt, 30, enough=1.0)
-            behind = score(tuple(map(np.asarray, fitted))) / best - 1
-            if behind <= their_gap or theirs > max(30 * seconds, 5):  # More effort is only slower.
-                break
-        results.append((behind if behind > their_gap else 0, theirs, name))
+    with warnings.catch_warnings(action="ignore"):
+        for name, attempts in peers.items():
+            # More effort is only slower, so stop once the peer is behind another, or hopelessly so.
+            limit = min([max(10 * seconds, 2.5), *(t for behind, t, _ in results if not behind)])
+            for attempt in attempts:
+                time.sleep(0.2)  # BLAS threads spin for a while after their last job.
+                theirs, fitted = best_time(attempt, 1)
+                behind = score(tuple(map(np.asarray, fitted))) / best - 1
+                if behind <= their_gap or theirs > 2 * limit:
+                    break
+            if theirs < 10 and behind <= their_gap:
+                theirs = min(theirs, best_time(attempt, 30 if theirs < 1 else 1, enough=1.0)[0])
+            results.append((behind if behind > their_gap else 0, theirs, name))
     behind, theirs, name = min(results)
     remark = f"no peer got there; this one ended {behind:.0e} above" if behind else ""
     return Figure(case, seconds, name, theirs, remark=remark)

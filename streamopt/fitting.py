@@ -18,7 +18,7 @@ from streamopt.batch.request import ClassWeights, Request, Strength
 from streamopt.batch.resuming import Checkpoint, starting_parameters
 from streamopt.batch.rowset import RowSet, View
 from streamopt.batch.runner import Parameters, Runner
-from streamopt.batch.shards import open_dataset
+from streamopt.batch.shards import Dataset, open_dataset
 from streamopt.batch.solving import quiet_blas
 from streamopt.batch.training import Fitted, Training
 from streamopt.data import Columns
@@ -80,10 +80,7 @@ def fit(
     Dask client, else on threads. `model.report` says whether and why the solver stopped.
     """
     started = time.perf_counter()
-    if init is not None and not isinstance(init, Model):
-        raise SettingsError("init must be a Model, such as so.load(path) or learner.model")
-    if columns is not None and not isinstance(columns, Columns):
-        raise SettingsError(f"columns must be a so.Columns(...), not {columns!r}")
+    _check_types(init, columns, hypothesis)
     limits = {"max_iterations": max_iterations, "max_passes": max_passes}
     rules = get_stopping(stopping, tol=tol, max_seconds=max_seconds, callback=callback, **limits)  # type: ignore[arg-type]
     if tol is None and stopping is not None and stopping.tol != Stopping.tol:
@@ -103,31 +100,46 @@ def fit(
         standard_errors=standard_errors,
     )
     hypothesis = hypothesis or (init.hypothesis if init else Linear())
-    if not isinstance(hypothesis, Hypothesis):
-        raise SettingsError(f"hypothesis must be a Polynomial or a Network, not {hypothesis!r}")
     if isinstance(hypothesis, Network):
         network.check_request(request)
     classify = request.loss.classifies if request.loss else None
     vectors = {"weights": weights, "offset": offset}
     with open_dataset(X, y, **vectors, columns=columns, client=client, classify=classify) as data:
-        if not data.has_target:
-            raise SettingsError("a fit needs a target: give y, or --target")
-        classes = len(data.classes or ())
-        is_softmax = classes > 2 and (request.loss is None or request.loss.link == "logit")
-        if is_softmax and (offset is not None or data.schema.columns.offset):
-            raise SettingsError("an offset has no effect on the logistic loss beyond two classes")
-        hypothesis = hypothesis.bound(data.schema, classes if classes > 2 else 1)
+        _check_roles(data, request.loss, offset)
+        hypothesis = hypothesis.bound(data.schema, _outputs(data))
         features = hypothesis if isinstance(hypothesis, Linear) else Linear()
         rows = RowSet(data, View(features, class_factors=request.class_factors(data)))
         runner = Runner(rules, tol, rows.tally, started)
         epochs = method if isinstance(method, EpochSolver) else None
-        with quiet_blas(rows):
+        with quiet_blas():
             model = _Job(request, hypothesis, rows, runner, epochs, checkpoint).run(init)
     assert model.report is not None
     if not (model.report.converged or model.report.stopped_on_request):
         message = f"the fit did not converge: {model.report.message}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return model
+
+
+def _check_types(init: object, columns: object, hypothesis: object) -> None:
+    if not isinstance(init, Model | None):
+        raise SettingsError("init must be a Model, such as so.load(path) or learner.model")
+    if not isinstance(columns, Columns | None):
+        raise SettingsError(f"columns must be a so.Columns(...), not {columns!r}")
+    if not isinstance(hypothesis, Hypothesis | None):
+        raise SettingsError(f"hypothesis must be a Polynomial or a Network, not {hypothesis!r}")
+
+
+def _check_roles(data: Dataset, loss: Loss | None, offset: Any) -> None:
+    if not data.has_target:
+        raise SettingsError("a fit needs a target: give y, or --target")
+    is_softmax = _outputs(data) > 1 and (loss is None or loss.link == "logit")
+    if is_softmax and (offset is not None or data.schema.columns.offset):
+        raise SettingsError("an offset has no effect on the logistic loss beyond two classes")
+
+
+def _outputs(data: Dataset) -> int:
+    classes = len(data.classes or ())
+    return classes if classes > 2 else 1
 
 
 def _method(
@@ -217,8 +229,7 @@ class _Job:
         return (training.run_exact(rows) if is_exact else training.run(rows, start)).parameters
 
     def _zeros(self) -> Parameters:
-        classes = self.rows.data.classes
-        outputs = len(classes) if classes is not None and len(classes) > 2 else 1
+        outputs = _outputs(self.rows.data)
         return np.zeros((outputs, sum(self.rows.widths))), np.zeros(outputs)
 
     def _model(self, parameters: Parameters) -> Model:

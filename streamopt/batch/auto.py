@@ -60,9 +60,9 @@ def minimise(
         if solved is not None:
             return solved, None
     if guess is None and (trial := DiagonalTrial.of(objective, tol)):
-        result, found = trial.run(x, runner)
+        result = trial.run(x, runner)
         if not trial.gave_up:
-            return result, found
+            return result, None
         x = result.x
     if suits_newton(objective):
         return newton(objective, x, runner, tol)

@@ -13,11 +13,12 @@ from streamopt.batch.objective import Objective
 from streamopt.batch.runner import Runner
 from streamopt.data.block import Floats
 from streamopt.model.formulas import LOGISTIC, POISSON, SQUARED
-from streamopt.optimize import LBFGS, Iterate, Result
+from streamopt.optimize import LBFGS, Iterate, Reason, Result
 
 _FEWEST_COLUMNS = 128
 # A diagonal can understate the decrease that is left, so the trial asks for more.
 _LOOSEST_TOL = 1e-10
+_MOST_HIDDEN = 1e-5
 
 
 @dataclass
@@ -45,10 +46,21 @@ class DiagonalTrial:
         hessian = (used + head) * head**2 / (15 * rows.count * rows.entries_per_row)  # in passes
         return DiagonalTrial(objective, min(tol, _LOOSEST_TOL), 2 * hessian + 10)
 
-    def run(self, x: Floats, runner: Runner) -> tuple[Result, None]:
+    def run(self, x: Floats, runner: Runner) -> Result:
         found = self.objective.evaluate(x, diagonal=True, plan=Plan(np.arange(0)))
         problem = replace(preconditioning.preconditioned(self.objective, found), trust_scale=False)
-        return runner.run(problem, x, LBFGS(), self.tol, found.pair, pause_if=self._judge), None
+        result = runner.run(problem, x, LBFGS(), self.tol, found.pair, pause_if=self._judge)
+        if result.converged or result.reason is Reason.STALLED:
+            self.gave_up = not (result.converged and self._is_bounded(result))
+        return result
+
+    def _is_bounded(self, result: Result) -> bool:
+        """Whether the penalty's curvature alone shows that no direction hides a large gain."""
+        stiffness = self.objective.stiffness
+        if self.objective.goal.has_kinks or result.gradient is None:
+            return True
+        hidden = np.sum(result.gradient[stiffness > 0] ** 2 / stiffness[stiffness > 0]) / 2
+        return bool(hidden <= _MOST_HIDDEN * abs(result.value))
 
     def _judge(self, iterate: Iterate) -> bool:
         self._values.append(iterate.value)

@@ -83,6 +83,8 @@ def _gram(
     operands: Operands, centre: Floats, head: Indices, chosen: Indices, scales: Floats
 ) -> Floats:
     dense, size = len(centre), len(head) + 1
+    if size == 1:
+        return np.array([[scales @ scales]])
     chunks = _scaled_dense(operands, centre, head, chosen, scales)
     if len(head) <= dense:
         return sum((scaled.T @ scaled for _, scaled in chunks), np.zeros((size, size)))

@@ -212,7 +212,8 @@ def sweep(
     loss_sum = slope_sum = curvature_sum = 0.0
     for start in range(0, rows.length, rows.tile):
         count, first = min(rows.tile, rows.length - start), np.uint64(start)
-        _predict(rows, start, count, pointer(centre), pointer(coef), False, z)
+        # A literal False would make numba compile the helper a second time for `row_sums`.
+        _predict(rows, start, count, pointer(centre), pointer(coef), np.bool_(False), z)
         for i in range(np.uint64(count if len(offset) else 0)):
             z[i] += offset[first + i]
         if code.kind == LOGISTIC:  # On its own, this loop vectorises.

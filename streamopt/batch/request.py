@@ -96,7 +96,7 @@ class Request:
             return NelderMead()
         per_row, budgets = rows.entries_per_row, self.stopping
         # Without a penalty, only a direct method copes with columns that are nearly dependent.
-        is_affordable = not goal.l2 and rows.count * per_row**2 <= _EXACT_PRODUCTS
+        is_affordable = rows.count * per_row**2 <= _EXACT_PRODUCTS / (200 if goal.l2 else 1)
         is_moderate = sum(rows.widths) <= _EXACT_WIDTH and (
             per_row <= _EXACT_ENTRIES_PER_ROW or is_affordable
         )

@@ -1,6 +1,6 @@
 """Running a named solver on the objective, with whatever curvature that solver needs."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
 
@@ -10,7 +10,6 @@ from streamopt.batch import auto, smoothing
 from streamopt.batch.dual import ascent
 from streamopt.batch.objective import Goal, Objective
 from streamopt.batch.preconditioning import is_whole
-from streamopt.batch.rowset import RowSet
 from streamopt.batch.runner import Runner
 from streamopt.batch.start import Start
 from streamopt.blas import SERIAL_BLAS
@@ -51,11 +50,11 @@ def check_pairing(solver: Solver, goal: Goal, size: int | None = None) -> None:
     check_supported(solver, l1=goal.l1 > 0, bounds=goal.bounds is not None, size=size)
 
 
-def quiet_blas(rows: RowSet) -> AbstractContextManager[None]:
+def quiet_blas() -> AbstractContextManager[None]:
     """After even a small factorisation, BLAS's threads spin on the cores that passes need."""
     import scipy.linalg  # noqa: F401  # Only libraries that are already loaded can be held.
 
-    return SERIAL_BLAS if len(rows.data.shard_rows) > 1 else nullcontext()
+    return SERIAL_BLAS
 
 
 def minimise(start: Start, solver: Solver | None, runner: Runner) -> auto.Solved:

@@ -42,7 +42,8 @@ def suits(objective: Objective, runner: Runner, is_warm: bool) -> bool:
     is_at_hand = isinstance(rows.data.site, LocalSite) and type(rows.view.hypothesis) is Linear
     if not is_at_hand and rows.count * rows.entries_per_row > _MOST_VALUES_HELD:
         return False
-    columns = np.count_nonzero(objective.coordinates.spread)
+    columns = int(np.count_nonzero(objective.coordinates.spread))
+
     is_wide = rows.count < columns * (3 if rows.entries_per_row < columns / 10 else 1.5)
     has_hessian = is_whole(rows, objective.coordinates.outputs)
     if goal.loss.kind == HINGE:
