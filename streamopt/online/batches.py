@@ -1,5 +1,6 @@
 """Rows on their way to a learner, and the predictions on their way back."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,6 @@ from streamopt.data import (
     raise_if_non_finite,
 )
 from streamopt.errors import InputError
-from streamopt.online.rows import sums_to_finite
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ def checked_table(X: Any, given: dict[str, Any], columns: Columns) -> Table:
     table = as_table(X, y, weights=weights, offset=offset, columns=columns)
     if (bare := table.bare) is not None:
         parts = [bare.dense] if bare.sparse is None else [bare.dense, bare.sparse.data]
-        if not all(map(sums_to_finite, parts)):
+        with np.errstate(all="ignore"):
+            is_finite = all(math.isfinite(part.sum()) for part in parts)
+        if not is_finite:
             raise_if_non_finite(bare)
     return table
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.compiled import helper, kernel
+from streamopt.compiled import helper
 from streamopt.data.block import Block, Floats
 from streamopt.online.boxes import is_given
 from streamopt.online.loops import span
@@ -86,22 +86,6 @@ def slices(block: Block) -> Iterator[tuple[slice, Rows]]:
         vectors = (block.target, block.weights, block.offset)
         others = (frozen(None if vector is None else vector[part]) for vector in vectors)
         yield part, Rows(frozen(block.dense[part]), bounds, *entries, *others)
-
-
-def sums_to_finite(values: NDArray[Any]) -> bool:
-    """A quick sign that every value is finite."""
-    if values.dtype == np.float64 and values.flags.forc:
-        return math.isfinite(_sum(frozen(values.ravel("K"))))
-    with np.errstate(all="ignore"):
-        return math.isfinite(values.sum())
-
-
-@kernel
-def _sum(values: Floats) -> float:
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i]
-    return total
 
 
 @helper

@@ -208,11 +208,9 @@ class LinearRule(ABC):
 
     def _pool_scalers(self, parts: Sequence[Part[Any]]) -> list[tuple[Places, Scaler]]:
         """Take the parts' pooled scaler. Returns each part's slots here, and its scaler on them."""
-        slots = [np.append(0, part.dense[: part.rule.scaler.slots - 1] + 1) for part in parts]
-        pairs = zip(parts, slots, strict=True)
-        scalers = [part.rule.scaler.rearranged(own, self.scaler.slots) for part, own in pairs]
-        self.scaler = Scaler.pooled(scalers)
-        return list(zip(slots, scalers, strict=True))
+        scalers = [part.rule.scaler for part in parts]
+        self.scaler, frames = self.scaler.pool_with(scalers, [part.dense for part in parts])
+        return frames
 
     @abstractmethod
     def _start_output(self, place: int) -> None:

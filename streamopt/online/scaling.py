@@ -112,7 +112,19 @@ class Scaler:
         inverse[unscaled] = 1.0
         return unscaled
 
-    def rearranged(self, slots: Places, width: int) -> "Scaler":
+    def pool_with(
+        self, scalers: Sequence["Scaler"], columns: Sequence[Places]
+    ) -> tuple["Scaler", list[tuple[Places, "Scaler"]]]:
+        """The pool of scalers whose columns have those places among this one's.
+
+        Also each one's slots here, and itself moved to them.
+        """
+        pairs = zip(scalers, columns, strict=True)
+        slots = [np.append(0, places[: own.slots - 1] + 1) for own, places in pairs]
+        moved = [own._rearranged(at, self.slots) for own, at in zip(scalers, slots, strict=True)]
+        return Scaler.pooled(moved), list(zip(slots, moved, strict=True))
+
+    def _rearranged(self, slots: Places, width: int) -> "Scaler":
         """With each of the first slots moved to its place among `width`."""
         table = np.zeros((COUNTERS + 1, width))
         table[COUNTERS, :WIDE] = self.table[COUNTERS, :WIDE]

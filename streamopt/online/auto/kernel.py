@@ -9,7 +9,6 @@ from streamopt.online.auto.adapting import match_drift, sharpen
 from streamopt.online.auto.judging import assess, plan_step, retrust, temper, weigh
 from streamopt.online.auto.layout import (
     AMOUNTS,
-    BLEND,
     CLASSES,
     CLOCK,
     FAMILY,
@@ -43,9 +42,7 @@ from streamopt.online.auto.weights import (
     find_gain,
     penalize_dense,
     penalize_sparse,
-    predict,
-    score_dense,
-    score_sparse,
+    score,
     update_dense,
     update_sparse,
 )
@@ -61,7 +58,7 @@ from streamopt.online.scaling import (
     standardize,
     take_in,
 )
-from streamopt.vectors import borrowed, load4, shifted, store, total, vector4
+from streamopt.vectors import Pointer, borrowed, load4, shifted, store, total, vector4
 
 
 @helper
@@ -75,43 +72,45 @@ def _start_at_target(bank: Bank, scales: Scales, y: float, offset: float) -> Non
 
 
 @helper
-def _update(
-    bank: Bank, scales: Scales, code: LossCode, row: Row, chances: Floats, extras: Extras
+def _prepare(
+    bank: Bank, x: Pointer, code: LossCode, row: Row, chances: Floats, extras: Extras
 ) -> bool:
-    """Learn a scored row. False, with no weight moved, if its update would not be finite."""
-    for k in span(0, bank.outputs):
-        at = k * WORK + SCORE
-        store(bank.work, at, load4(bank.work, at) * load4(bank.values, TEMPER) + row.offset)
+    """Find a scored row's gains and slopes. False if a step on them would not be finite."""
     for k in span(0, bank.outputs):
         work = shifted(bank.work, k * WORK)
-        spread = find_gain(bank, scales.x, k)
+        store(work, SCORE, load4(work, SCORE) * load4(bank.values, TEMPER) + row.offset)
+        spread = find_gain(bank, x, k)
         if spread < 0:
             drop_covariances(bank, k)
         store(work, SPREAD, load4(work, SPREAD) + vector4(abs(spread), 0.0, 0.0, 0.0))
     assess(bank, code, row.y, chances, extras)
-    tempering = temper(bank)
     size = abs(load4(bank.work, LOSS))
     for k in span(0, bank.outputs):
         work = shifted(bank.work, k * WORK)
         size = size + abs(load4(work, SLOPE)) + load4(work, SPREAD) * load4(work, STIFFNESS)
-    if not total(size) < math.inf:
-        for k in span(0, bank.outputs):  # The pending correction has been made.
-            for j in span(0, bank.covered):
-                covariance_of(bank, k)[1][j] = 0.0
-        return False
+    if total(size) < math.inf:
+        return True
+    for k in span(0, bank.outputs):  # The pending correction has been made.
+        for j in span(0, bank.covered):
+            covariance_of(bank, k)[1][j] = 0.0
+    return False
+
+
+@helper
+def _update(bank: Bank, scales: Scales, code: LossCode, row: Row, extras: Extras) -> None:
+    tempering, varying = temper(bank), scales.counters[VARYING]
     share, evidence = weigh(bank, row.y, row.weight)
-    varying = scales.counters[VARYING]
+    is_penalized = bank.values[L1] + bank.values[L2] > 0
     match_drift(bank)
-    if code.kind == LOGISTIC and bank.values[L1] + bank.values[L2] == 0:
+    if code.kind == LOGISTIC and not is_penalized:
         sharpen(bank, row.offset, share)
     drift_share = 1 / max(varying + row.entries, 1.0)
-    for k in span(0, bank.outputs):
-        plan_step(bank, k, tempering, evidence)
     bank.values[CLOCK] += evidence
     for k in span(0, bank.outputs):
+        plan_step(bank, k, tempering, evidence)
         update_dense(bank, scales, k, drift_share)
         update_sparse(bank, row, k, drift_share)
-        if extras is not None and bank.values[L1] + bank.values[L2] > 0:
+        if extras is not None and is_penalized:
             penalize_sparse(bank, row, k)
             penalize_dense(bank, scales, k, evidence)
             if bank.values[L1] > 0:
@@ -120,7 +119,6 @@ def _update(
         if row.values[entry] != 0:
             bank.sparse[row.indices[entry] * bank.record + LAST_SEEN] = bank.values[CLOCK]
     retrust(bank, tempering, share, varying + 1)
-    return True
 
 
 @strict_kernel
@@ -147,8 +145,8 @@ def learn_rows(
         # Upkeep may move the weights, so such a row is scored before it.
         early = restate or stretch > 2 or passes
         if early:
-            for k in span(0, bank.outputs):
-                scores[k] = predict(bank, scales.x, row, k) + row.offset
+            for k in span(0, bank.outputs):  # A literal False would compile `score` a second time.
+                scores[k] = score(bank, scales.x, row, k, not early)
             if passes:
                 continue
         if not take_in(scales, restate, regular):
@@ -162,12 +160,12 @@ def learn_rows(
             if bank.values[STEPS] == 0:
                 _start_at_target(bank, scales, row.y, row.offset)
         for k in span(0, bank.outputs):
-            score_dense(bank, scales.x, k)
-            score_sparse(bank, row, k)
+            blended = score(bank, scales.x, row, k, not passes)
             if not early:
-                blended = total(load4(bank.work, k * WORK + SCORE) * load4(bank.values, BLEND))
-                scores[k] = blended + row.offset
-        job.learned[i] = _update(bank, scales, code, row, chances, extras)
+                scores[k] = blended
+        job.learned[i] = is_finite = _prepare(bank, scales.x, code, row, chances, extras)
+        if is_finite:
+            _update(bank, scales, code, row, extras)
         # The blend recovers from a change too soon for its loss to show it. The slow filter's does.
         bank.drift_signal[i] = bank.work[LOSS + SLOW]
     return int(job.rows)

@@ -49,22 +49,16 @@ from streamopt.vectors import (
 
 
 @helper
-def predict(bank: Bank, x: Pointer, row: Row, output: int) -> float:
-    """The blended score alone. Changes nothing."""
-    n, score = bank.slots, 0.0
-    for member in span(0, FILTERS):
-        own, sums = dense_of(bank, output, member), zeros8()
-        for j in span(0, n, WIDE):
-            sums = sums + load8(own, MEAN * n + j) * load8(own, SHOWN * n + j) * load8(x, j)
-        score += bank.values[BLEND + member] * total(sums)
-    for entry in span(0, row.entries):
-        means = load4(bank.sparse, row.indices[entry] * bank.record + HEADER + output * bank.fields)
-        score += total(means * load4(bank.values, BLEND)) * row.values[entry]
-    return score
+def score(bank: Bank, x: Pointer, row: Row, output: int, will_learn: bool) -> float:
+    """The blended score. Each filter's own, and its variance, go to the work area."""
+    _score_dense(bank, x, output)
+    _score_sparse(bank, row, output, will_learn)
+    scores = load4(bank.work, output * WORK + SCORE)
+    return float(total(scores * load4(bank.values, BLEND)) + row.offset)
 
 
 @helper
-def score_dense(bank: Bank, x: Pointer, output: int) -> None:
+def _score_dense(bank: Bank, x: Pointer, output: int) -> None:
     """Each filter's score from the dense columns, and its variance apart from the covariance's."""
     n, first = bank.slots, dense_of(bank, output, 0)
     a = b = c = d = spread_a = spread_b = spread_c = spread_d = zeros8()
@@ -129,12 +123,12 @@ def _corrected(cells: Pointer, correction: Vector, factor: float) -> Vector:
 
 
 @helper
-def score_sparse(bank: Bank, row: Row, output: int) -> None:
+def _score_sparse(bank: Bank, row: Row, output: int, will_learn: bool) -> None:
     work, at = shifted(bank.work, output * WORK), HEADER + output * bank.fields
     scores, spreads = load4(work, SCORE), load4(work, SPREAD)
     for entry in span(0, row.entries):
         record, x = shifted(bank.sparse, row.indices[entry] * bank.record), row.values[entry]
-        if record[SCALE] == 0 and abs(x) > TINY:
+        if record[SCALE] == 0 and will_learn and abs(x) > TINY:
             _open_record(bank, record, x)
         scores = scores + load4(record, at) * x
         spreads = spreads + load4(record, at + FILTERS) * (x * x)

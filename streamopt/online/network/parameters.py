@@ -163,13 +163,11 @@ class Parameters:
 
     def average(self, parts: Sequence[tuple["Parameters", Places, Places, float]]) -> None:
         """Become the weighted mean of parts, whose features are at the given places here."""
-        slots = [np.append(0, dense[: part.dense_width] + 1) for part, dense, _, _ in parts]
-        pairs = zip(parts, slots, strict=True)
-        scalers = [part.columns.rearranged(own, self.columns.slots) for (part, *_), own in pairs]
-        self.columns = Scaler.pooled(scalers)
+        places = [dense[: part.dense_width] for part, dense, _, _ in parts]
+        self.columns, frames = self.columns.pool_with([part.columns for part, *_ in parts], places)
         self.targets = Scaler.pooled([part.targets for part, *_ in parts])
         tables = [np.zeros_like(table) for table in self.tables]
-        for (part, _, _, share), own, scaler in zip(parts, slots, scalers, strict=True):
+        for (part, _, _, share), (own, scaler) in zip(parts, frames, strict=True):
             first = moved(part.tables[0].transpose(0, 2, 1), own, self.columns.slots)
             first[PREDICTING] = restated(first[PREDICTING], *scaler.change_to(self.columns))
             first = first[..., : self.dense_width + 1].transpose(0, 2, 1)
