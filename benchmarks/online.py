@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 import streamopt as so
 from benchmarks.harness import Figure, best_time, data_file
 from benchmarks.online_peers import Stream, our_losses, peer_losses
+from benchmarks.online_shapes import records, serving, shapes
 from streamopt.river import Classifier
 
 
@@ -94,6 +95,29 @@ def _correlated(rows: int, columns: int, rng: np.random.Generator) -> tuple[np.n
 
 def _labels(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (scores + rng.logistic(size=len(scores)) > 0).astype(int)
+
+
+def _awkward_streams(rows: int = 10_000) -> Iterator[Stream]:
+    rng = np.random.default_rng(11)
+
+    def stream(name: str, X: np.ndarray, y: np.ndarray, task: str = "binary") -> Stream:
+        return _from_frame(name, pd.DataFrame(X).add_prefix("x"), pd.Series(y), task)
+
+    plain, coef = rng.normal(size=(rows, 12)), rng.normal(0, 0.5, 12)
+    heavy = rng.standard_t(1.5, plain.shape)
+    yield stream("heavy tails", heavy, _labels(heavy @ coef, rng))
+    skewed = np.hstack([np.exp(2 * plain[:, :2]), plain[:, 2:]])
+    yield stream("two skewed amounts", skewed, _labels(skewed @ coef, rng))
+    yield stream("nearly separable", plain, _labels(plain @ coef * 30, rng))
+    yield stream("a rare class", plain, _labels(plain @ coef - 6, rng))
+    scores = plain @ rng.normal(0, 0.6, (12, 20)) + rng.gumbel(size=(rows, 20))
+    yield stream("20 classes", plain, scores.argmax(axis=1), "multiclass")
+    wandering = (plain * rng.normal(0, 0.02, plain.shape).cumsum(axis=0)).sum(axis=1)
+    yield stream("wandering coefficients", plain, wandering + rng.normal(size=rows), "regression")
+
+
+def awkward_streams() -> Iterator[Figure]:
+    yield from map(_beside_best_peer, _awkward_streams())
 
 
 def steady() -> Iterator[Figure]:
@@ -204,4 +228,5 @@ def endless_tokens(rows: int = 100_000_000, chunk: int = 200_000) -> Iterator[Fi
     yield Figure(f"{case}, memory", late[1] / 2**20, peer, early[1] / 2**20, "MiB")
 
 
-CASES = [public_streams, packaged_streams, steady, abrupt_change, speed, endless_tokens]
+CASES = [public_streams, packaged_streams, awkward_streams, steady, abrupt_change]
+CASES += [speed, shapes, records, serving, endless_tokens]
