@@ -7,11 +7,10 @@ from streamopt.data.block import Block, Floats
 from streamopt.data.columns import Columns
 from streamopt.data.encoder import Encoder
 from streamopt.data.frames import as_table
-from streamopt.data.labels import MAX_CLASSES, Label, Labels, sorted_classes
+from streamopt.data.labels import Label, Labels, sorted_classes
 from streamopt.data.output import TableWriter, table_bytes, terminal_safe
 from streamopt.data.readers.files import Files, as_files
-from streamopt.data.readers.formats import SAMPLE_BYTES, Format, format_of
-from streamopt.data.readers.pieces import Piece
+from streamopt.data.readers.formats import SAMPLE_BYTES, Format
 from streamopt.data.readers.sources import open_bytes
 from streamopt.data.remarks import describe, id_like
 from streamopt.data.schema import Schema
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from streamopt.data.readers.parser import Parser
 
 __all__ = [
-    "MAX_CLASSES",
     "SAMPLE_BYTES",
     "Block",
     "Columns",
@@ -33,7 +31,6 @@ __all__ = [
     "Label",
     "Labels",
     "Parser",
-    "Piece",
     "Reject",
     "Schema",
     "Survey",
@@ -42,7 +39,6 @@ __all__ = [
     "as_files",
     "as_table",
     "describe",
-    "format_of",
     "id_like",
     "merge_surveys",
     "open_bytes",

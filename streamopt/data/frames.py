@@ -51,11 +51,8 @@ def _features(X: Any, columns: Columns, first_row: int) -> Table:
         X = [X]
     if isinstance(X, list | tuple) and (not X or isinstance(X[0], Mapping)):
         return Table(range(first_row, first_row + len(X)), records=X, ragged=True)
-    if (
-        hasattr(X, "columns")
-        or isinstance(X, Mapping)
-        or (isinstance(X, np.ndarray) and X.dtype.names)
-    ):
+    is_structured = isinstance(X, np.ndarray) and X.dtype.names
+    if hasattr(X, "columns") or isinstance(X, Mapping) or is_structured:
         return _from_frame(X, columns, first_row)
     block = bare_block(X)
     return Table(range(first_row, first_row + block.rows), bare=block)
@@ -146,7 +143,8 @@ def _with_role(table: Table, role: str, given: Any) -> Table:
 
 
 def _vector(given: Any, name: str) -> Column:
-    given = _decoded(given)
+    if getattr(getattr(given, "dtype", None), "name", None) == "category":
+        given = np.asarray(given)  # As its values, so that numeric classes stay numbers.
     shape = getattr(given, "shape", None)
     if hasattr(given, "to_arrow") and shape is not None and len(shape) == 1:
         given = given.to_arrow()
@@ -163,12 +161,6 @@ def _vector(given: Any, name: str) -> Column:
     return leaves[0][1]
 
 
-def _decoded(column: Any) -> Any:
-    """A pandas categorical as its values, so that numeric classes stay numbers."""
-    is_categorical = getattr(getattr(column, "dtype", None), "name", None) == "category"
-    return np.asarray(column) if is_categorical else column
-
-
 def _pop(table: Table, name: str) -> tuple[Table, Column]:
     if table.bare is not None:
         raise SettingsError(f"X is a bare array, so it has no column {name!r}")
@@ -176,10 +168,8 @@ def _pop(table: Table, name: str) -> tuple[Table, Column]:
         table = table.spelled_as([name])
         require([name], table.columns, table.source)
         rest = {other: column for other, column in table.columns.items() if other != name}
-        return replace(table, columns=rest, matrix=None, matrix_names=()), (
-            table.columns[name],
-            table.kinds.get(name),
-        )
+        column = table.columns[name], table.kinds.get(name)
+        return replace(table, columns=rest, matrix=None, matrix_names=()), column
     records = [dict(r) if name in r else respelled(flattened(r), [name]) for r in table.records]
     if len(records) > 1 and not any(name in record for record in records):
         require([name], records[0], table.source)

@@ -108,8 +108,6 @@ class TableWriter:
     """Appends columns to an open binary file, which it leaves open."""
 
     def __init__(self, file: IO[bytes], format: str) -> None:
-        if format not in OUTPUT_FORMATS:
-            raise SettingsError(f"the output format must be one of {', '.join(OUTPUT_FORMATS)}")
         self._file, self._format = file, format
         self._parquet: Any = None
         self._is_first = True

@@ -116,23 +116,23 @@ def merge_surveys(surveys: Sequence[Survey], classify: bool | None = None) -> Su
     schemas = [part.schema for part in filled]
     schema = _bare(schemas) if any(s.bare_widths for s in schemas) else _named(schemas, sums, rows)
     require(sorted(frozenset.intersection(*(s.unmet for s in filled))), schema.layout.kinds, "")
-    notes = list(dict.fromkeys(note for part in surveys for note in part.notes))
-    if rejects:
-        notes.append(f"malformed rows set aside: {len(rejects):,}; the first is at {rejects[0]}")
-    if schema.vocabulary.hashed:
-        notes.append(f"levels past the first {schema.vocabulary.capacity:,} share hashed features")
     classes = _classes(filled, classify)
-    spellings = {name for part in filled for name in part.classes or () if isinstance(name, str)}
-    if classes and classify is None and inference.are_amounts(spellings):
-        raise InputError(
-            f"the target is text with {len(classes):,} values that look like amounts, such as "
-            f"{shown(classes[0])} and {shown(classes[-1])}; make it numeric, or name the loss "
-            "logistic if they are classes"
-        )
+    notes = tuple(_notes(surveys, rejects, schema, classes))
+    return Survey(schema, rows, left_out, classes, sums, notes, rejects)
+
+
+def _notes(
+    surveys: Sequence[Survey], rejects: Sequence[Reject], schema: Schema, classes: Any
+) -> Iterator[str]:
+    yield from dict.fromkeys(note for part in surveys for note in part.notes)
+    if rejects:
+        yield f"malformed rows set aside: {len(rejects):,}; the first is at {rejects[0]}"
+    if schema.vocabulary.hashed:
+        yield f"levels past the first {schema.vocabulary.capacity:,} share hashed features"
+    spellings = {name for part in surveys for name in part.classes or () if isinstance(name, str)}
     if classes and (others := sorted(spellings.difference(classes))):
         listed = ", ".join(map(shown, others[:8]))
-        notes.append(f"these targets are read as other spellings of a class: {listed}")
-    return Survey(schema, rows, left_out, classes, sums, tuple(notes), rejects)
+        yield f"these targets are read as other spellings of a class: {listed}"
 
 
 def _rejects(surveys: Sequence[Survey]) -> Iterator[Reject]:
@@ -150,11 +150,16 @@ def _classes(surveys: list[Survey], classify: bool | None) -> list[Label] | None
         return None
     found = {label for part in surveys for label in part.classes or ()}
     is_named = any(isinstance(label, str | bool) for label in found)
-    return (
-        sorted_classes(found)
-        if classify or is_named or len(found) == 2 or found <= {0, 1}
-        else None
-    )
+    if not (classify or is_named or len(found) == 2 or found <= {0, 1}):
+        return None
+    classes = sorted_classes(found)
+    if classify is None and inference.are_amounts(each for each in found if isinstance(each, str)):
+        raise InputError(
+            f"the target is text with {len(classes):,} values that look like amounts, such as "
+            f"{shown(classes[0])} and {shown(classes[-1])}; make it numeric, or name the loss "
+            "logistic if they are classes"
+        )
+    return classes
 
 
 def _bare(schemas: list[Schema]) -> Schema:

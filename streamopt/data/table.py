@@ -100,16 +100,9 @@ class Table:
             name: views[name] if name in views else values.take(column, rows)
             for name, column in self.columns.items()
         }
-        bare, labels = self.bare and self.bare.take(rows), self.labels and self.labels.take(rows)
-        return replace(
-            self,
-            positions=positions,
-            columns=columns,
-            records=records,
-            bare=bare,
-            labels=labels,
-            **parts,
-        )
+        parts |= {"bare": self.bare and self.bare.take(rows), "records": records}
+        labels = self.labels and self.labels.take(rows)
+        return replace(self, positions=positions, columns=columns, labels=labels, **parts)
 
     def without(self, rows: Collection[int]) -> Table:
         return self.take(np.delete(np.arange(self.rows), list(rows))) if rows else self

@@ -28,7 +28,7 @@ class Cutter:
         """Only the file's head is read here, so one that has no ranges stays whole."""
         whole = self._whole(name)
         if is_parquet(name, self._job.format):
-            yield from self._row_groups(whole)
+            yield from self._row_groups(whole, self._row_bounds(whole)[0])
         elif sources.is_pipe(name):
             yield from self._runs(whole)
         elif ranges := self._ranges(whole):
@@ -46,6 +46,10 @@ class Cutter:
             ranges = [] if sources.is_pipe(name) else self._ranges(whole)
             yield from (piece.read for piece in ranges or self._runs(whole))
             return
+        bounds, largest = self._row_bounds(whole)
+        if largest < 4 * self._size and (len(bounds) > 1 or self._parser.is_settled):
+            yield from (piece.read for piece in self._row_groups(whole, bounds))
+            return
         for table, rejects, _ in self._parser.parse_parquet(whole.path, name=name):
             yield partial(self._job.screened, table, rejects)
 
@@ -58,7 +62,7 @@ class Cutter:
             yield from whole.runs(self._parser, stream, self._size // 2)
 
     def _ranges(self, whole: Piece) -> list[Range]:
-        """None unless the file is large, and a record's start can be found anywhere in it."""
+        """No ranges unless the file is large, and a record's start can be found anywhere in it."""
         name, parser = whole.name, self._parser
         with sources.reporting(name), sources.open_raw(name) as stream:
             size = stream.seek(0, os.SEEK_END) if stream.seekable() else 0
@@ -72,19 +76,24 @@ class Cutter:
         cuts = [0, *(at for k in range(1, count) if (at := size * k // count) > first), size]
         return [Range(self._job, name, whole.path, state, *bounds) for bounds in pairwise(cuts)]
 
-    def _row_groups(self, whole: Piece) -> list[Rows]:
+    def _row_bounds(self, whole: Piece) -> tuple[list[tuple[int, int]], int]:
+        """The rows of each run of row groups, and the bytes that the largest run will take."""
         from streamopt.data.readers import parquet
 
-        if not self._parser.is_settled:
-            next(self._parser.parse_parquet(whole.path, name=whole.name))
         with sources.reporting(whole.name), sources.open_raw(whole.path) as stream:
             file = parquet.open_parquet(stream)
             starts, row_bytes = parquet.group_starts(file), 8 * file.metadata.num_columns
-        cuts, state = [0], self._parser.to_state()
+        cuts = [0]
         for start in starts[1:-1]:
             if (start - cuts[-1]) * row_bytes >= self._size:
                 cuts.append(start)
-        bounds = pairwise([*cuts, starts[-1]])
+        bounds = list(pairwise([*cuts, starts[-1]]))
+        return bounds, row_bytes * max(stop - start for start, stop in bounds)
+
+    def _row_groups(self, whole: Piece, bounds: list[tuple[int, int]]) -> list[Rows]:
+        if not self._parser.is_settled:
+            next(self._parser.parse_parquet(whole.path, name=whole.name))
+        state = self._parser.to_state()
         return [Rows(self._job, whole.name, whole.path, state, *rows) for rows in bounds]
 
 

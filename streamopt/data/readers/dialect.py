@@ -90,9 +90,7 @@ class Dialect:
         if next_end and self.numeric and is_full and self.is_row(data[line_end:next_end]):
             return line_end
         at, mark = start, self.separator.encode()
-        while (field := self._field.match(data, at, limit)) and data[
-            field.end() : field.end() + 1
-        ] == mark:
+        while (field := self._field.match(data, at, limit)) and data.startswith(mark, field.end()):
             at = field.end() + 1
         rest = data[field.end() : field.end() + 2] if field else b""
         if field and (ending := re.match(rb"\r?\n", rest)):

@@ -38,10 +38,8 @@ def find_header(
     """A line that holds one of the `wanted` names is the header. Otherwise looks decide."""
     wanted = {folded(name) for name in [*wanted, *format.names]}
     separators = format.separator or ("\t" if is_tsv and b"\t" in head else _SEPARATORS)
-    present = [separator for separator in separators if separator.encode() in head] or separators[
-        -1
-    ]
-    trials = [_read(head, Dialect(separator), format.quotes) for separator in present]
+    present = [separator for separator in separators if separator.encode() in head]
+    trials = [_read(head, Dialect(each), format.quotes) for each in present or separators[-1]]
     dialect, records, rows = max(trials, key=lambda trial: _fitness(trial[2], wanted))
     if max(map(len, rows)) > MAX_COLUMNS:
         raise InputError(f"{source} has more than {MAX_COLUMNS:,} columns")
@@ -92,11 +90,8 @@ def _read(
     lines = head.split(b"\n", 10 * _LOOKED_AT)[: 10 * _LOOKED_AT]
     records = dialect.split(b"\n".join(lines))[:_LOOKED_AT]
     fields = ((dialect.fields(record) or [])[: MAX_COLUMNS + 1] for record in records)
-    return (
-        dialect,
-        records,
-        [[cell.decode(errors="replace").strip() for cell in row] for row in fields],
-    )
+    rows = [[cell.decode(errors="replace").strip() for cell in row] for row in fields]
+    return dialect, records, rows
 
 
 def _usual_width(rows: list[Row]) -> int:

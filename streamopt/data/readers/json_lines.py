@@ -1,43 +1,36 @@
-"""JSON Lines to tables: by Arrow while records keep one shape, and one by one otherwise."""
+"""JSON Lines to tables: by columns while records keep one shape, and one by one otherwise."""
 
 from __future__ import annotations
 
 import json
 import math
-import re
 from collections import defaultdict
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import json as arrow_json
 
 from streamopt.data import arrow, cells, dates, values
-from streamopt.data.columns import Kind, refuse_misspelt, require, tidy
+from streamopt.data.columns import Kind, refuse_misspelt, require
 from streamopt.data.readers.formats import KERNEL_BYTES
+from streamopt.data.readers.shapes import Shape, count_leaves, read_shaped, widened
 from streamopt.data.readers.typist import Typist, placed
 from streamopt.data.records import TOO_DEEP, flattened, respelled
 from streamopt.data.table import Table
-from streamopt.data.typed import arrow_leaves
 from streamopt.data.values import SAMPLE_ROWS, Column, Faults, Reading, Values
 from streamopt.errors import InputError
 
-# A shape is the name of a scalar type, a dict of shapes, or a list of one shape.
-Shape = Any
 Flat = dict[str, Any]
 
-_TYPES = {"null": pa.null(), "number": pa.float64(), "bool": pa.bool_(), "text": arrow.TEXT}
-_SHAPES = {type(None): "null", int: "number", float: "number", bool: "bool", str: "text"}
 _SHAPE_ROWS = 200
-_NOT_AN_OBJECT = re.compile(rb"\n[^{]")
 _GROUP = 128
 # Keys past this many more than a record holds are open-ended, and have no settled kind.
 _SPARE_KEYS = 1024
 # Enough records to show the usual shape, and a target: a few may be there only to be scored.
 _FIRST_LOOK = 20
 _NUMBER = Reading("number")
-_ARRAY = "this is an array, which jq -c '.[]' turns into lines"
+_ONE_TO_A_LINE = "JSON Lines needs one object on each line"
 
 
 class JsonReader:
@@ -59,7 +52,6 @@ class JsonReader:
         if not typist.model_kinds:
             refuse_misspelt(typist.named, keys, typist.source)
             require(typist.roles if len(flat) >= _FIRST_LOOK else (), keys, typist.source)
-
         elif typist.is_closed and keys and keys.keys().isdisjoint(typist.model_kinds):
             require(typist.model_kinds, keys, typist.source)
 
@@ -79,46 +71,22 @@ class JsonReader:
 
     def _columns(self, data: bytes, rows: int) -> dict[str, Column]:
         """Nothing unless all the lines are objects of the known shape."""
-        leaves = self._by_kernel(data, rows) or self._by_arrow(data, rows)
+        leaves = []
+        if self.shape and self._bytes >= KERNEL_BYTES:
+            from streamopt.data.readers.plain import split_json
+
+            leaves = list(split_json(data, rows, flattened(self.shape)).items())
+        leaves = leaves or read_shaped(data, rows, self.shape, self._threads)
         names = self.typist.respell([name for name, _ in leaves])
         columns = {name: column for name, (_, column) in zip(names, leaves, strict=True)}
         return columns if len(columns) == len(leaves) else {}
-
-    def _by_kernel(self, data: bytes, rows: int) -> list[tuple[str, Column]]:
-        if self._bytes < KERNEL_BYTES or not self.shape:
-            return []
-        from streamopt.data.readers.plain import split_json
-
-        return list(split_json(data, rows, flattened(self.shape)).items())
-
-    def _by_arrow(self, data: bytes, rows: int) -> list[tuple[str, Column]]:
-        if (parsed := self._parse(data)) is None or len(parsed) != rows:
-            return []
-        keys = parsed.column_names
-        try:
-            return [leaf for key in keys for leaf in arrow_leaves(tidy(key), parsed[key], False)]
-        except InputError:
-            return []
-
-    def _parse(self, data: bytes) -> Any:
-        """Arrow's table of lines that are all objects of the known shape, or None."""
-        if not self.shape or data[:1] != b"{" or _NOT_AN_OBJECT.search(data):
-            return None
-        schema = pa.schema(list(_arrow_type(self.shape)))
-        reading = arrow_json.ReadOptions(use_threads=self._threads, block_size=1 << 19)
-        parsing = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
-        try:
-            return arrow_json.read_json(pa.BufferReader(data), reading, parsing)
-        except pa.ArrowException:
-            return None
 
     def _is_exact(self, name: str, column: Values) -> bool:
         """Whether Arrow's values are what reading one record at a time would give."""
         typist = self.typist
         kind = "category" if name == typist.id_column else typist.kinds.get(name)
-        if name not in typist.readings and typist.is_read(name):
-            return values.first_present(column) is None
-        if kind is None and typist.respell([name]) != [name]:  # Records spell one key in two ways.
+        is_new = name not in typist.readings and typist.is_read(name)
+        if is_new or (kind is None and typist.respell([name]) != [name]):  # Or spelled two ways.
             return values.first_present(column) is None
         if not isinstance(column, np.ndarray) or kind in (None, "number", "flag", "count"):
             return True
@@ -133,15 +101,11 @@ class JsonReader:
         """Find a few bad records group by group, so that Arrow can still read all the others."""
         if not self.shape or len(records) < 4 * _GROUP or any(b"\n" in r for r in records):
             return None
-        groups = [
-            range(at, min(at + _GROUP, len(records))) for at in range(0, len(records), _GROUP)
-        ]
-        suspects = [
-            at
-            for group in groups
-            if self._parse(b"\n".join(records[group.start : group.stop])) is None
-            for at in group
-        ]
+        suspects: list[int] = []
+        for at in range(0, len(records), _GROUP):
+            group = records[at : at + _GROUP]
+            if not read_shaped(b"\n".join(group), len(group), self.shape, threads=False):
+                suspects += range(at, at + len(group))
         if len(suspects) > len(records) / 2:
             return None
         faults = self._one_by_one([records[at] for at in suspects], suspects)[1]
@@ -172,34 +136,20 @@ class JsonReader:
         seen = set(known)
         for at, line in enumerate(records):
             try:
-                loaded = json.loads(line.decode())
-                record = flattened(loaded)
-            except RecursionError:
-                faults[at] = TOO_DEEP
+                loaded, record = _loaded(line)
             except InputError as error:
-                faults[at] = f"{error}: {_ARRAY}" if type(loaded) is list else str(error)
-            except ValueError as error:
-                cause = _ARRAY if line.lstrip()[:1] == b"[" else getattr(error, "msg", error)
-                faults[at] = f"JSON Lines needs one object on each line: {cause}"
-            else:
-                flat.append(
-                    record if record.keys() <= known.keys() else respelled(record, spellings)
-                )
-                if at < _SHAPE_ROWS or (
-                    len(examples) < 2 * _SHAPE_ROWS and not seen.issuperset(record)
-                ):
-                    examples.append(loaded)
-                    seen.update(record)
+                faults[at] = str(error)
+                continue
+            flat.append(record if record.keys() <= known.keys() else respelled(record, spellings))
+            if at < _SHAPE_ROWS or (len(examples) < 2 * _SHAPE_ROWS and record.keys() - seen):
+                examples.append(loaded)
+                seen.update(record)
         if flat:
-            self._reshape(examples, sum(map(len, flat)) / len(flat))
+            shape = reduce(widened, examples, self.shape or {})
+            # Columns would waste time and memory where each record has few of the keys.
+            is_dense = count_leaves(shape) <= 4 * sum(map(len, flat)) / len(flat) + 16
+            self.shape = shape if is_dense else None
         return flat, faults
-
-    def _reshape(self, examples: list[Any], usual_keys: float) -> None:
-        shape = self.shape or {}
-        for example in examples:
-            _widen(shape, example)
-        # Columns would waste time and memory where each record has few of the keys.
-        self.shape = shape if _leaves(shape) <= 4 * usual_keys + 16 else None
 
     def _samples(self, flat: list[Flat]) -> dict[str, list[Any]]:
         """The values of each key that has no reading yet."""
@@ -253,6 +203,18 @@ class JsonReader:
         return None
 
 
+def _loaded(line: bytes) -> tuple[Any, Flat]:
+    if line.lstrip()[:1] == b"[":
+        raise InputError(f"{_ONE_TO_A_LINE}: this is an array, which jq -c '.[]' turns into lines")
+    try:
+        loaded = json.loads(line.decode())
+    except RecursionError:
+        raise InputError(TOO_DEEP) from None
+    except ValueError as error:
+        raise InputError(f"{_ONE_TO_A_LINE}: {getattr(error, 'msg', error)}") from None
+    return loaded, flattened(loaded)
+
+
 def _present(column: Values, kind: Kind | None) -> list[Any]:
     """A column's texts, or else one value that shows its type."""
     if not isinstance(column, np.ndarray):
@@ -262,33 +224,3 @@ def _present(column: Values, kind: Kind | None) -> list[Any]:
 
 def _as_text(items: list[Any]) -> Values:
     return arrow.texts(item if type(item) is str else cells.level_of(item) or "" for item in items)
-
-
-def _widen(shape: Shape, value: Any) -> Shape:
-    """The shape, changed in place to fit `value` too. Where the two disagree, the shape stays."""
-    if shape == "null":
-        shape = (
-            {} if type(value) is dict else ["null"] if type(value) is list else _SHAPES[type(value)]
-        )
-    if type(value) is type(shape) is dict:
-        for key, item in value.items():
-            shape[key] = _widen(shape.get(key, "null"), item)
-    elif type(value) is type(shape) is list and value:
-        shape[0] = _widen(shape[0], value[0])
-    return shape
-
-
-def _leaves(shape: Shape) -> int:
-    return (
-        1
-        if type(shape) is str
-        else sum(map(_leaves, shape.values() if type(shape) is dict else shape))
-    )
-
-
-def _arrow_type(shape: Shape) -> Any:
-    if isinstance(shape, dict):
-        return pa.struct(
-            [(key.encode(errors="replace"), _arrow_type(part)) for key, part in shape.items()]
-        )
-    return pa.list_(_arrow_type(shape[0])) if isinstance(shape, list) else _TYPES[shape]

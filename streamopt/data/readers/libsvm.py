@@ -80,12 +80,12 @@ def _entries(lines: bytes, index_type: pa.DataType) -> tuple[Floats, Floats]:
 def _table(indices: Floats, numbers: Floats) -> tuple[Table, Faults]:
     is_feature = indices >= 0
     firsts = np.flatnonzero(~is_feature)
-    is_far, is_huge = indices > MAX_INDEX, np.abs(numbers) > HUGE
-    faults = {}
-    for problem, entries in (
-        (f"an index is above {MAX_INDEX:,}", is_far),
-        ("a value is too large", is_huge),
-    ):
+    problems = {
+        f"an index is above {MAX_INDEX:,}": indices > MAX_INDEX,
+        "a value is too large": np.abs(numbers) > HUGE,
+    }
+    faults: Faults = {}
+    for problem, entries in problems.items():
         rows = np.searchsorted(firsts, np.flatnonzero(entries), side="right") - 1
         faults |= dict.fromkeys(rows.tolist(), problem)
     starts = np.append(firsts, len(indices)) - np.arange(len(firsts) + 1)

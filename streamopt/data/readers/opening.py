@@ -82,22 +82,15 @@ def open_source(
     if name in ("csv", "tsv"):
         wanted = [typist.columns.target] if typist.columns.target else typist.model_kinds
         header = find_header(head, format, name == "tsv", wanted, source)
-        if wanted and not (
-            header.is_certain or is_enough or head.count(b"\n") >= _LINES_TO_FIND_A_HEADER
-        ):
+        is_enough |= header.is_certain or head.count(b"\n") >= _LINES_TO_FIND_A_HEADER
+        if wanted and not is_enough:
             return None
         header = _checked(header, format, typist)
-    opening = Opening(
-        name,
-        _reader(name, typist, threads, header.dialect),
-        format.skip_lines + header.lines,
-        line_end,
-    )
+    reader = _reader(name, typist, threads, header.dialect)
     records = header.dialect.split(head[skip_lines(head, header.lines) :])
-    opening.reader.prime(
-        [record for record in records if record != header.raw and not problem_of(record)]
-    )
-    return replace(opening, notes=_notes(header, format, typist) if header.dialect.names else ())
+    reader.prime([record for record in records if record != header.raw and not problem_of(record)])
+    notes = _notes(header, format, typist) if header.dialect.names else ()
+    return Opening(name, reader, format.skip_lines + header.lines, line_end, notes)
 
 
 def _sample(head: bytes) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
@@ -37,20 +38,15 @@ def open_parquet(stream: Any) -> Any:
 def batches(file: Any, start: int, stop: int | None = None, threads: bool = False) -> Iterator[Any]:
     """The rows from `start` on in bounded batches, or all up to a row group's `stop` at once."""
     starts = group_starts(file)
-    groups = [
-        g
-        for g in range(len(starts) - 1)
-        if starts[g + 1] > start and starts[g] < (stop or starts[-1])
-    ]
+    end = stop or starts[-1]
+    groups = [at for at, (a, b) in enumerate(pairwise(starts)) if b > start and a < end]
     if not groups:
         yield pa.Table.from_batches([], file.schema_arrow)
     elif stop is not None:
         yield file.read_row_groups(groups, use_threads=False)
     else:
-        skipped, rows = (
-            start - starts[groups[0]],
-            max(100, _BATCH_CELLS // max(1, file.metadata.num_columns)),
-        )
+        skipped = start - starts[groups[0]]
+        rows = max(100, _BATCH_CELLS // max(1, file.metadata.num_columns))
         for batch in file.iter_batches(rows, groups, use_threads=threads):
             if skipped < batch.num_rows:
                 yield batch.slice(skipped)
@@ -59,9 +55,7 @@ def batches(file: Any, start: int, stop: int | None = None, threads: bool = Fals
 
 def read_batch(typist: Typist, batch: Any, path: str) -> tuple[Table, Faults]:
     names = typist.respell([tidy(name) for name in batch.column_names])
-    as_text = {name for name, kind in typist.kinds.items() if not values.is_dense(kind)} | {
-        typist.id_column
-    }
+    as_text = {typist.id_column, *(n for n, k in typist.kinds.items() if not values.is_dense(k))}
     leaves = [
         leaf
         for name, column in zip(names, batch.columns, strict=True)

@@ -20,7 +20,6 @@ from streamopt.data.readers.typist import Typist
 from streamopt.data.schema import Schema
 from streamopt.data.table import Reject, Table
 from streamopt.data.values import Faults
-from streamopt.errors import SettingsError
 
 Parsed = tuple[Table, list[Reject]]
 Buffer = bytes | bytearray | memoryview
@@ -107,8 +106,6 @@ class Parser:
 
     def parse_messages(self, messages: Sequence[bytes | None]) -> Parsed:
         """Parse one record from each message. Positions are places in the list."""
-        if self._format.header or self._format.skip_lines:
-            raise SettingsError("messages have no header and no lines to skip; see --names")
         raw: Any = messages
         empty: Faults = {}
         if None in messages:
@@ -119,7 +116,7 @@ class Parser:
         if (data := _as_lines(records)) is None:
             data = _as_lines(records := [record.rstrip(b"\r\n") for record in records])
         opening = self.opening or self._opened_by_messages(records)
-        table = _quickly(opening, data, len(records)) if opening and data else None
+        table = _quickly(opening, data, len(records)) if opening else None
         result = (table, Faults()) if table else self._carefully(records, empty)
         return self._finish(*result, raw, range(len(raw)), "message")
 
@@ -169,11 +166,8 @@ class Parser:
         places = np.delete(np.arange(len(records)), list(faults)).tolist()
         good = list(map(records.__getitem__, places))
         # Often a blank line is all that was wrong.
-        if (
-            faults
-            and (data := _as_lines(good))
-            and (all_good := _quickly(self.opening, data, len(good)))
-        ):
+        data = _as_lines(good) if faults else None
+        if all_good := _quickly(self.opening, data, len(good)):
             return replace(all_good, positions=np.array(places)), faults
         table, more = self.opening.reader.read_records(good, places)
         return table, faults | more
@@ -204,13 +198,12 @@ class Parser:
         self.line, self._within_long_line = state["line"], state["within_long_line"]
 
 
-def _quickly(opening: Opening, data: bytes, rows: int) -> Table | None:
+def _quickly(opening: Opening, data: bytes | None, rows: int) -> Table | None:
     """The table of lines that are all good records, or None."""
+    if not data or not is_utf8(data):
+        return None
     stride = MAX_RECORD_BYTES // 2
-    is_long = any(
-        data.find(b"\n", at, at + stride) < 0 for at in range(0, len(data) - stride, stride)
-    )
-    if not data or is_long or not is_utf8(data):
+    if any(data.find(b"\n", at, at + stride) < 0 for at in range(0, len(data) - stride, stride)):
         return None
     odd = next(opening.dialect.odd_records(data, 0, final=True), None)
     # A last line with no line feed is odd only for that.

@@ -72,7 +72,7 @@ class Piece:
         parser.line = 0
         return self.job.screened(*parser.parse(data.getvalue()))
 
-    def runs(self, parser: Parser, stream: Any, size: int) -> Iterator[Run]:
+    def runs(self, parser: Parser, stream: io.BufferedReader, size: int) -> Iterator[Run]:
         """Cut a stream into runs of whole records, of about `size` bytes."""
         buffer, is_all = read_head(parser, stream, self.name), False
         while not is_all:
@@ -148,9 +148,9 @@ def _ends_in_totals(table: Table) -> bool:
     return math.isclose(np.nansum(above), last, rel_tol=1e-6)
 
 
-def read_head(parser: Parser, stream: Any, name: str) -> bytes:
+def read_head(parser: Parser, stream: io.BufferedReader, name: str) -> bytes:
     """Start a source from its head, reading on until that shows a row. Returns what was read."""
-    head = b""
+    head: bytes = b""
     while len(head) <= 2 * MAX_RECORD_BYTES:
         with sources.reporting(name):
             head += stream.read(max(len(head), 2 * SAMPLE_BYTES))

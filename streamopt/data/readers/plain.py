@@ -60,7 +60,7 @@ def split_json(data: bytes, rows: int, types: Mapping[str, str]) -> dict[str, Co
     uses = [_JSON_USES.get(shape, SKIPPED) for shape in shapes]
     if SKIPPED in uses or frame.count(0) != len(uses):
         return {}
-    views = (np.frombuffer(part, np.uint8) for part in (data, frame + b"\0"))
+    views = np.frombuffer(data, np.uint8), np.frombuffer(frame + b"\0", np.uint8)
     if not (split := _split(partial(scanning.split_objects, *views), data, rows, uses, ".")):
         return {}
     numbers, texts = iter(split[0].T), iter(split[1])

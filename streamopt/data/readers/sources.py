@@ -16,6 +16,7 @@ from xopen import xopen
 
 from streamopt.errors import InputError, StreamoptError
 
+_FAILURES = (OSError, ValueError, ImportError, NotImplementedError)
 _CHUNK = 1 << 20
 
 
@@ -35,7 +36,7 @@ def display_name(path: str) -> str:
 
 
 @contextmanager
-def reporting(path: str, *others: type[Exception]) -> Iterator[None]:
+def reporting(path: str, failures: tuple[type[Exception], ...] = _FAILURES) -> Iterator[None]:
     """Report a failure to read `path` as bad input."""
     try:
         yield
@@ -45,7 +46,7 @@ def reporting(path: str, *others: type[Exception]) -> Iterator[None]:
         raise InputError(f"{display_name(path)}: no such file") from None
     except UnicodeError as error:
         raise InputError(f"{display_name(path)}: {error}; check --encoding") from None
-    except (OSError, ValueError, ImportError, NotImplementedError, *others) as error:
+    except failures as error:
         cause = str(getattr(error, "strerror", None) or error).replace(path, display_name(path))
         raise InputError(f"cannot read {display_name(path)}: {' '.join(cause.split())}") from None
 
@@ -64,11 +65,8 @@ def expand(patterns: Iterable[str]) -> list[str]:
 
 def _local(pattern: str) -> list[str]:
     found = []
-    for path in (
-        [pattern]
-        if pattern == "-" or os.path.exists(pattern)
-        else glob.glob(pattern, recursive=True)
-    ):
+    is_exact = pattern == "-" or os.path.exists(pattern)
+    for path in [pattern] if is_exact else glob.glob(pattern, recursive=True):
         if os.path.isdir(path):
             inside = glob.glob(os.path.join(glob.escape(path), "**"), recursive=True)
             found += [name for name in inside if os.path.isfile(name) and _is_data(name, path)]
@@ -138,7 +136,7 @@ def open_bytes(source: Any, encoding: str = "utf-8", name: str | None = None) ->
     raw = _buffered(open_raw(os.fspath(source)) if is_path else source, name)
     with reporting(name):
         stream: Any = xopen(raw, "rb", threads=0)
-    if stream is raw and is_utf8(encoding):
+    if is_utf8(encoding) and raw is stream:
         return raw
     chunks = iter(partial(stream.read1, _CHUNK), b"")
     if not is_utf8(encoding):
@@ -164,7 +162,7 @@ class _Chunks(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with reporting(self._name, Exception):  # Each codec has an error class of its own.
+        with reporting(self._name, (Exception,)):  # Each codec has an error class of its own.
             ready = self._ready or memoryview(next(self._chunks, b""))
         count = min(len(buffer), len(ready))
         buffer[:count], self._ready = ready[:count], ready[count:]

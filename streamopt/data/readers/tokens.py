@@ -90,7 +90,7 @@ def _scaled(digits: Any, exponent: Any) -> Any:
 
 
 @helper
-def number(start: Any, decimal: int) -> tuple[Any, Any]:
+def number(start: Any, decimal: Any) -> tuple[Any, Any]:
     """Where the number at `start` ends, and its value or NaN."""
     is_negative = byte(start) == _MINUS
     start += np.uint64(is_negative)

@@ -36,10 +36,8 @@ class Typist:
         grow: bool,
     ) -> None:
         layout = (schema or Schema()).layout
-        if id_column is not None:
-            id_column = aliases([id_column], [*columns.named, *layout.kinds]).get(
-                id_column, id_column
-            )
+        respelled = aliases([id_column or ""], [*columns.named, *layout.kinds])
+        id_column = respelled.get(id_column or "", id_column)
         self.format, self.columns, self.id_column = format, columns, id_column
         self.model_kinds, self._grow = layout.kinds, grow
         self.is_closed = not grow and bool(layout.kinds) and not layout.is_open
@@ -167,11 +165,8 @@ class Typist:
         return values.levels(column) if name in self.roles else column, {}
 
     def too_large(self, number: float) -> str | None:
-        return (
-            f"{number} is too large to learn from"
-            if self._grow and abs(number) > cells.HUGE
-            else None
-        )
+        is_huge = self._grow and abs(number) > cells.HUGE
+        return f"{number} is too large to learn from" if is_huge else None
 
     def to_state(self) -> dict[str, Any]:
         return {
