@@ -111,7 +111,7 @@ def fit(
         rows = RowSet(data, View(features, class_factors=request.class_factors(data)))
         runner = Runner(rules, tol, rows.tally, started)
         epochs = method if isinstance(method, EpochSolver) else None
-        with quiet_blas():
+        with quiet_blas(rows):
             model = _Job(request, hypothesis, rows, runner, epochs, checkpoint).run(init)
     assert model.report is not None
     if not (model.report.converged or model.report.stopped_on_request):

@@ -1,6 +1,6 @@
 """Running a named solver on the objective, with whatever curvature that solver needs."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 
@@ -10,6 +10,7 @@ from streamopt.batch import auto, smoothing
 from streamopt.batch.dual import ascent
 from streamopt.batch.objective import Goal, Objective
 from streamopt.batch.preconditioning import is_whole
+from streamopt.batch.rowset import RowSet
 from streamopt.batch.runner import Runner
 from streamopt.batch.start import Start
 from streamopt.blas import SERIAL_BLAS
@@ -30,6 +31,8 @@ from streamopt.optimize import (
 
 # These cope with the sharp bends of a loss that is nearly straight. None stands for `auto`.
 _SECOND_ORDER = BFGS | LBFGS | Newton | NewtonCG | None
+# BLAS keeps jobs this small to one thread by itself.
+_UNTHREADED_PRODUCTS = 2e5
 _HIGHEST_CURVATURE = {SQUARED: 1.0, HUBER: 1.0, LOGISTIC: 0.25}
 
 
@@ -50,11 +53,12 @@ def check_pairing(solver: Solver, goal: Goal, size: int | None = None) -> None:
     check_supported(solver, l1=goal.l1 > 0, bounds=goal.bounds is not None, size=size)
 
 
-def quiet_blas() -> AbstractContextManager[None]:
+def quiet_blas(rows: RowSet) -> AbstractContextManager[None]:
     """After even a small factorisation, BLAS's threads spin on the cores that passes need."""
     import scipy.linalg  # noqa: F401  # Only libraries that are already loaded can be held.
 
-    return SERIAL_BLAS
+    size = sum(rows.widths) + 1
+    return SERIAL_BLAS if (rows.count + size) * size**2 > _UNTHREADED_PRODUCTS else nullcontext()
 
 
 def minimise(start: Start, solver: Solver | None, runner: Runner) -> auto.Solved:

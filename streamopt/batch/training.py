@@ -70,7 +70,8 @@ class Training:
         parameters = answer.coef[None], np.array([answer.intercept])
         self.runner.note(answer.objective, 0.0, lambda: parameters)
         message = "the least-squares equations were solved directly"
-        fitted = Fitted(parameters, answer.objective, Reason.CONVERGED, message)
+        outcome = answer.objective, Reason.CONVERGED, message, answer.rank, answer.condition
+        fitted = Fitted(parameters, *outcome)
         if not self.bare:
             covariance = answer.gram / weight
             deviation = np.sqrt(np.maximum(covariance.diagonal(), 0))
@@ -82,7 +83,7 @@ class Training:
                 objective, x, answer.objective, covariance, answer.means
             )
             fitted = self._assess(fitted, objective, x, found)
-        return replace(fitted, rank=answer.rank, condition=answer.condition)
+        return fitted
 
     def _iterate(
         self, rows: RowSet, init: Parameters | None, embed: Callable[[Parameters], Parameters]
@@ -126,7 +127,10 @@ class Training:
             head = np.arange(width if is_narrow else dense)  # A learner uses only dense columns'.
             plan = Plan(head, joint=is_narrow and outputs == 1)
             found = preconditioning.estimate(objective, x, plan, None)
-        rank, condition = uncertainty.rank_and_condition(objective, found)
+        rank, condition = fitted.rank, fitted.condition
+        if rank is None:
+            rank, condition = uncertainty.rank_and_condition(objective, found)
+
         mean_loss = fitted.objective - self.goal.penalty(fitted.parameters[0])
         curvature = uncertainty.curvature(objective, found, mean_loss)
         return replace(fitted, rank=rank, condition=condition, curvature=curvature)
