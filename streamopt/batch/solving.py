@@ -62,7 +62,7 @@ def quiet_blas(rows: RowSet) -> AbstractContextManager[None]:
 
 
 def minimise(start: Start, solver: Solver | None, runner: Runner) -> auto.Solved:
-    if solver is None and ascent.suits(start.objective, runner, start.is_warm):
+    if solver is None and ascent.suits(start, runner):
         result = ascent.ascend(start.objective, start.x, runner)
         if result.reason is not Reason.STALLED:
             return result, None

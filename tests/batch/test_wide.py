@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse
+from sklearn.preprocessing import PolynomialFeatures
 
 import streamopt as so
-from tests.batch.reference import loss_for, objective_of, problem, row_losses
+from tests.batch.reference import loss_for, objective, objective_of, problem, row_losses
 
 pytestmark = pytest.mark.filterwarnings("error::streamopt.errors.ConvergenceWarning")
 
@@ -120,6 +121,25 @@ def test_a_lasso_on_a_working_set_meets_the_conditions_for_every_column(task, fo
     assert 0 < np.count_nonzero(coef) < 150
     assert_allclose(slopes[coef != 0], -l1 * np.sign(coef[coef != 0]), atol=1e-6)
     assert np.abs(slopes).max() <= l1 + 1e-6
+
+
+def test_a_start_is_kept_if_near_and_never_made_worse():
+    X, y = words()
+    first = so.fit(X, y)
+    assert so.fit(X, y, init=first).report.passes < first.report.passes / 2
+    other = so.fit(X, y, l2=2 * first.l2)
+    cut_short = so.fit(X, y, init=other, max_iterations=1)
+    assert cut_short.report.objective <= objective(
+        "logistic", X, y, other.coef, other.intercept, first.l2
+    ) * (1 + 1e-12)
+
+
+@pytest.mark.parametrize("form", ["rows", "sparse"])
+def test_a_wide_polynomial_matches_its_terms_written_out(form):
+    X, y = words(120, 40)
+    terms = PolynomialFeatures(2, include_bias=False).fit_transform(X)
+    model = so.fit(FORMS[form](X), y, hypothesis=so.Polynomial(2), tol=1e-13)
+    assert_allclose(model.coef, so.fit(terms, y, solver="newton").coef, atol=1e-5)
 
 
 def test_a_cluster_gives_the_same_answer(client):

@@ -11,6 +11,7 @@ from streamopt.batch.objective import Objective
 from streamopt.batch.preconditioning import is_whole
 from streamopt.batch.runner import Runner
 from streamopt.batch.shards.site import LocalSite
+from streamopt.batch.start import Start
 from streamopt.data.block import Floats
 from streamopt.model.formulas import (
     CUSTOM,
@@ -26,13 +27,15 @@ from streamopt.optimize import Reason, Result
 
 # Rows that must be fetched from workers, or expanded, are held only up to so many values.
 _MOST_VALUES_HELD = 3e7
+_NEAR = 1e-5  # as a share of the objective
 _FIRST_ROUND, _LONGEST_ROUND = 5, 16  # in passes
 # The passes that are worth spending on losses whose sharp bends slow the primal solvers too.
 _PATIENCE = {HINGE: 10_000, HUBER: 2000}
 
 
-def suits(objective: Objective, runner: Runner, is_warm: bool) -> bool:
-    goal, rows, rules = objective.goal, objective.rows, runner.stopping
+def suits(start: Start, runner: Runner) -> bool:
+    objective, rules = start.objective, runner.stopping
+    goal, rows = objective.goal, objective.rows
     if not goal.l2 or goal.has_kinks or goal.loss.kind in (CUSTOM, ZERO_ONE):
         return False
     if runner.shortage(6):
@@ -48,7 +51,15 @@ def suits(objective: Objective, runner: Runner, is_warm: bool) -> bool:
     has_hessian = is_whole(rows, objective.coordinates.outputs)
     if goal.loss.kind == HINGE:
         return is_wide or not has_hessian
-    return is_wide and not (has_hessian or is_warm)
+    return is_wide and not has_hessian and not (start.is_warm and _is_near(objective, start.x))
+
+
+def _is_near(objective: Objective, x: Floats) -> bool:
+    """Slopes start at zero whatever `x` is, so from near the optimum a primal solver is quicker."""
+    found = objective.evaluate(x, diagonal=True)
+    assert found.diagonal is not None
+    curvature = found.diagonal.ravel() + objective.stiffness + 1e-300
+    return bool(found.gradient @ (found.gradient / curvature) < _NEAR * found.value)
 
 
 def default_tolerance(objective: Objective) -> float:
