@@ -137,7 +137,7 @@ def open_bytes(source: Any, encoding: str = "utf-8", name: str | None = None) ->
     with reporting(name):
         stream: Any = xopen(raw, "rb", threads=0)
     if is_utf8(encoding) and raw is stream:
-        return raw
+        return raw  # type: ignore[no-any-return]
     chunks = iter(partial(stream.read1, _CHUNK), b"")
     if not is_utf8(encoding):
         chunks = map(str.encode, codecs.iterdecode(chunks, encoding))
