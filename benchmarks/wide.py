@@ -80,6 +80,14 @@ def ridge():
         yield contest(case, X, y, peers(*solvers), "squared", 1 / rows)
 
 
+def sparse_lasso():
+    X, y = datasets.sms_tfidf()
+    options = {"l1_ratio": 1, "solver": "liblinear", "fit_intercept": False, "C": 3}
+    peers = {"liblinear": partial(_logistic, **options)}
+    case = "L1 logistic, SMS word pairs, 5,574 × 50,502 CSR, no intercept"
+    yield contest(case, X, y, peers, "logistic", 0.0, 1 / 3 / len(y), intercept=False)
+
+
 def lasso():
     """The penalty is a fifth of the one that leaves every coefficient at zero."""
     for seed, (rows, width) in enumerate([(1500, 8000), (300, 600)], 31):
@@ -90,4 +98,4 @@ def lasso():
         yield contest(case, X.copy("F"), y, peers, "squared", 0.0, l1)
 
 
-CASES = [logistic, svm, softmax, ridge, lasso]
+CASES = [logistic, svm, softmax, ridge, sparse_lasso, lasso]

@@ -83,9 +83,9 @@ class Coordinates:
             centre, spread, np.where(scale > 0, scale, 1.0), dense, outputs, intercept
         )
 
-    def of_columns(self, dense: Indices) -> "Coordinates":
-        parts = self.centre[dense], self.spread[dense], self.scale[dense]
-        return Coordinates(*parts, len(dense), self.outputs, self.intercept)
+    def of_columns(self, columns: Indices) -> "Coordinates":
+        parts = self.centre[columns], self.spread[columns], self.scale[columns]
+        return Coordinates(*parts, int(np.sum(columns < self.dense)), self.outputs, self.intercept)
 
     @property
     def width(self) -> int:

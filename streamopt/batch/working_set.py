@@ -1,4 +1,4 @@
-"""An L1 penalty on many dense columns: solve over the few that matter, then check the rest."""
+"""An L1 penalty on many columns: solve over the few that matter, then check the rest."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,7 +26,7 @@ def suits(objective: Objective) -> bool:
     goal, view, coordinates = objective.goal, objective.rows.view, objective.coordinates
     is_plain = type(view.hypothesis) is Linear and view.columns is None and not view.sample_rates
     is_lasso = goal.l1 > 0 and goal.bounds is None and goal.loss.kind != HINGE
-    return is_plain and is_lasso and coordinates.width == coordinates.dense > _FEWEST_COLUMNS
+    return is_plain and is_lasso and coordinates.width > _FEWEST_COLUMNS
 
 
 def minimise(

@@ -1,6 +1,7 @@
 """Wide data, which dual ascent or a diagonal solves, against closed forms and other methods."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -109,7 +110,7 @@ def test_budgets_and_callbacks_hold(loss):
 
 
 @pytest.mark.parametrize("task", ["squared", "logistic", "softmax"])
-@pytest.mark.parametrize("form", ["rows", "columns"])
+@pytest.mark.parametrize("form", ["rows", "columns", "sparse"])
 def test_a_lasso_on_a_working_set_meets_the_conditions_for_every_column(task, form):
     X, y = problem(task, 150, 700)
     X, l1 = X / X.std(axis=0), 0.06
@@ -121,6 +122,16 @@ def test_a_lasso_on_a_working_set_meets_the_conditions_for_every_column(task, fo
     assert 0 < np.count_nonzero(coef) < 150
     assert_allclose(slopes[coef != 0], -l1 * np.sign(coef[coef != 0]), atol=1e-6)
     assert np.abs(slopes).max() <= l1 + 1e-6
+
+
+def test_a_working_set_spans_numbers_and_levels():
+    random = np.random.default_rng(3)
+    frame = pd.DataFrame({"a": random.normal(size=900), "b": random.normal(size=900)})
+    frame["level"] = [f"v{number}" for number in random.zipf(1.1, 900) % 700]
+    y = frame["b"] + 3 * (frame["level"] == "v1") + random.normal(size=900)
+    model, whole = (so.fit(frame, y, l1=0.003, solver=name) for name in ("auto", "lbfgs"))
+    assert len(model.coef) > 300
+    assert_allclose(model.coef, whole.coef, atol=1e-5)
 
 
 def test_a_start_is_kept_if_near_and_never_made_worse():
