@@ -3,7 +3,7 @@
 import gc
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
@@ -58,9 +58,23 @@ def _compile(function: F, fastmath: set[str] | bool) -> F:
     function.__qualname__ += f"_{sum(map(_checksum, sources)):x}"
     options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
     try:
-        return cast(F, numba.njit(cache=True, no_cfunc_wrapper=True, **options)(function))
+        compiled = numba.njit(cache=True, no_cfunc_wrapper=True, **options)(function)
     except RuntimeError:  # No folder is writable: compile in each process.
-        return cast(F, numba.njit(no_cfunc_wrapper=True, **options)(function))
+        compiled = numba.njit(no_cfunc_wrapper=True, **options)(function)
+    compiled.compile = partial(_with_room, compiled.compile)
+    return cast(F, compiled)
+
+
+def _with_room(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Call from a frame so large that CPython allots one block for it and all frames below.
+
+    It otherwise maps and unmaps a small block whenever a call crosses the end of the last, which
+    the compiler's deep recursion can do a hundred thousand times.
+    """
+    return work(*arguments)
+
+
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 16)
 
 
 def _helper_files(names: dict[str, Any], seen: set[str]) -> set[str]:
