@@ -15,7 +15,7 @@ from streamopt.batch.start import prepare
 from streamopt.data.block import Floats
 from streamopt.errors import InputError
 from streamopt.model.formulas import HINGE
-from streamopt.model.hypotheses import linear_scores
+from streamopt.model.linear import linear_scores
 from streamopt.model.losses import Loss
 
 Penalty = Literal["l1", "l2"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,15 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.data import Block, Floats, Schema, as_files, as_table, raise_if_non_finite
-from streamopt.errors import SettingsError
-from streamopt.model import container, lazy
+from streamopt.data import Block, Floats, Schema, Table, as_files, as_table, raise_if_non_finite
+from streamopt.errors import InputError, SettingsError
+from streamopt.model import container, kernels, lazy
 from streamopt.model.curvature import Curvature
 from streamopt.model.hypotheses import Hypothesis, Linear, hypothesis_from_state
 from streamopt.model.inference import StandardErrors
 from streamopt.model.losses import Loss
+from streamopt.model.parts import Parts
 from streamopt.model.report import Report
 from streamopt.model.scaling import Scaling
+
+Finish = Callable[[Floats], NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,11 +76,17 @@ class Model:
             raise_if_non_finite(block, first_row)
         return raw
 
+    def places_from_raw(self, raw: Floats) -> NDArray[np.integer[Any]]:
+        """The place of each row's likeliest label in `classes`."""
+        assert self.classes is not None
+        if raw.ndim == 2:
+            return kernels.largest_places(raw)
+        # A learner may have seen only one class so far.
+        return (raw > (0 if len(self.classes) > 1 else np.inf)).view(np.int8)
+
     def predictions_from_raw(self, raw: Floats) -> NDArray[Any]:
         if self.classes is not None:
-            places = raw.argmax(axis=1) if raw.ndim == 2 else (raw > 0).view(np.int8)
-            # A learner may have seen only one class so far.
-            return self.classes.take(places, mode="clip")
+            return self.classes.take(self.places_from_raw(raw))
         if self.loss.link == "identity":
             return raw
         with np.errstate(over="ignore"):
@@ -85,9 +95,7 @@ class Model:
     def probabilities_from_raw(self, raw: Floats) -> Floats:
         assert self.classes is not None
         if raw.ndim == 2:
-            shares: Floats = np.exp(raw - raw.max(axis=1, keepdims=True))
-            shares /= shares.sum(axis=1, keepdims=True)
-            return shares
+            return kernels.probabilities(raw)
         if len(self.classes) < 2:
             return np.ones((len(raw), len(self.classes)))
         odds, shares = np.minimum(raw, 700), np.empty((len(raw), 2))
@@ -174,27 +182,39 @@ class Model:
         if self.scaling is not None:
             self.scaling.check_shapes(self.schema.width)
 
-    def _map(self, finish: Callable[[Floats], NDArray[Any]], X: Any, offset: Any) -> Any:
+    def _map(self, finish: Finish, X: Any, offset: Any) -> Any:
         offset = self.schema.columns.offset if offset is None else offset
-        predict = partial(self._predict_in_memory, finish)
-        files = as_files(X)
-        if files is None and not lazy.is_lazy(X):
-            return predict(X, offset)
-        empty = finish(np.empty((0, *np.shape(self.intercept))))
-        if files is None:
-            return lazy.map_rows(predict, X, offset, empty)
+        if lazy.is_lazy(X):
+            return lazy.map_rows(partial(self._on_chunk, finish), X, offset, self._empty(finish))
+        if (files := as_files(X)) is None:
+            return self._on_threads(finish, X, offset)
         if not (offset is None or isinstance(offset, str)):
             raise SettingsError("with files, give the offset as the name of a column")
         columns = replace(self.schema.columns, target=None, weights=None, offset=offset)
-        return np.concatenate(
-            [empty, *(predict(t, None) for t in files.tables(columns, self.schema))]
-        )
+        parts = (self._on_table(finish, table) for table in files.tables(columns, self.schema))
+        return np.concatenate([self._empty(finish), *parts])
 
-    def _predict_in_memory(
-        self, finish: Callable[[Floats], NDArray[Any]], X: Any, offset: Any
-    ) -> NDArray[Any]:
-        table = as_table(X, offset=offset, columns=self.schema.columns)
-        return finish(self.raw_from_block(self.schema.encode(table)))
+    def _empty(self, finish: Finish) -> NDArray[Any]:
+        return finish(np.empty((0, *np.shape(self.intercept))))
+
+    def _on_threads(self, finish: Finish, X: Any, offset: Any) -> Any:
+        schema = self.schema
+        parts = Parts(X, offset, schema, self.coef.size / max(schema.width, 1))
+        if parts.count == 1:
+            return self._on_table(finish, parts.whole())
+        if parts.table.matrix is not None and parts.table.matrix_names == list(schema.layout.kinds):
+            with suppress(InputError):  # Unless there are gaps, this spares the search for them.
+                return self._on_threads(finish, parts.table.matrix, parts.table.offset)
+        # Each part's sparse product would otherwise make its own copy in this order.
+        arranged = replace(self, coef=np.asfortranarray(self.coef))
+        return parts.map(partial(arranged._on_table, finish), self._empty(finish))
+
+    def _on_chunk(self, finish: Finish, X: Any, offset: Any) -> NDArray[Any]:
+        """Dask's threads are at work already."""
+        return self._on_table(finish, as_table(X, offset=offset, columns=self.schema.columns))
+
+    def _on_table(self, finish: Finish, table: Table, first_row: int = 0) -> NDArray[Any]:
+        return finish(self.raw_from_block(self.schema.encode(table), first_row))
 
 
 def as_classes(labels: Any) -> NDArray[Any]:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from streamopt.model.linear import Linear, linear_scores
+from streamopt.model.linear import Linear
 from streamopt.model.network import Network
 from streamopt.model.polynomial import Polynomial
 
-__all__ = ["Hypothesis", "Linear", "hypothesis_from_state", "linear_scores"]
+__all__ = ["Hypothesis", "Linear", "hypothesis_from_state"]
 
 Hypothesis = Linear | Network
 

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamopt.data import Block, Floats, Schema
+from streamopt.data.arrays import csr
+from streamopt.model import kernels
 
-# Widening float32 rows this many values at a time keeps the copy in the cache.
-_WIDENED_VALUES = 1 << 16
+# Of float32 rows that are widened for BLAS, or of the weights that a kernel goes through.
+_CACHED_VALUES = 1 << 16
+# Less would not repay the loading of a kernel and the arranging of its weights.
+_FEWEST_ROWS, _FEWEST_PRODUCTS = 64, 1 << 18
+# BLAS spends longer arranging the rows than multiplying them by so few columns.
+_FEW_OUTPUTS = 64
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,12 @@ class Linear:
         """How many values `expand` stores for a row that had `stored`, its dense ones included."""
         return stored
 
+    def stored(self, block: Block) -> float:
+        """How many values `expand` stores for all the rows of a sparse block."""
+        assert block.sparse is not None
+        lengths, counts = np.unique(np.diff(block.sparse.indptr), return_counts=True)
+        return float(counts @ [self.entries(0, length) for length in lengths])
+
     def coef_shape(self, dense: int, sparse: int, outputs: tuple[int, ...]) -> tuple[int, ...]:
         return *outputs, sum(self.widths(dense, sparse))
 
@@ -50,14 +63,36 @@ class Linear:
 
 
 def linear_scores(block: Block, coef: Floats) -> Floats:
-    width = block.dense.shape[1]
-    on_dense = coef.T[:width]
-    scores = np.empty((block.rows, *coef.shape[:-1]))
-    step = block.rows if block.dense.dtype == np.float64 else _WIDENED_VALUES // (width + 1)
-    with np.errstate(invalid="ignore", over="ignore"):  # Callers name the bad value.
-        for start in range(0, block.rows, max(step, 16)):
-            rows = slice(start, start + max(step, 16))
-            np.matmul(block.dense[rows].astype(float, copy=False), on_dense, out=scores[rows])
+    dense, width = block.dense, block.dense.shape[1]
+    if block.sparse is not None and not width:
+        return _sparse_product(block.sparse, coef.T)
+    scores = _dense_product(dense, coef.T[:width])
     if block.sparse is not None:
-        scores += block.sparse @ coef.T[width:]
+        scores += _sparse_product(block.sparse, coef.T[width:])
     return scores
+
+
+def _dense_product(dense: NDArray[np.floating[Any]], weights: Floats) -> Floats:
+    rows, width = dense.shape
+    is_double, is_by_row = dense.dtype == np.float64, dense.strides[1] == dense.itemsize
+    if rows >= _FEWEST_ROWS and rows * weights.size >= _FEWEST_PRODUCTS:
+        if weights.ndim == 1 and not is_double and dense.itemsize in dense.strides:
+            return kernels.times_vector(dense, weights)
+        is_narrow = weights.ndim == 2 and weights.shape[1] <= _FEW_OUTPUTS
+        if is_narrow and is_by_row and weights.size <= _CACHED_VALUES:
+            return kernels.times_matrix(dense, weights)
+    scores = np.empty((rows, *weights.shape[1:]))
+    step = max(rows if is_double else _CACHED_VALUES // (width + 1), 128)
+    with np.errstate(invalid="ignore", over="ignore"):  # Callers name the bad value.
+        for start in range(0, rows, step):
+            tile = slice(start, start + step)
+            np.matmul(dense[tile].astype(float, copy=False), weights, out=scores[tile])
+    return scores
+
+
+def _sparse_product(sparse: Any, weights: Floats) -> Floats:
+    if not weights.flags.c_contiguous and sparse.nnz < len(weights) // 8:
+        # SciPy would copy all the weights into its order, and these rows need few of them.
+        weights = weights[sparse.indices]
+        sparse = csr(sparse.data, np.arange(len(weights)), sparse.indptr, len(weights))
+    return np.asarray(sparse @ weights)

@@ -36,11 +36,8 @@ class Scores:
         if weights is not None:  # Weight 0 times an infinite loss would be NaN.
             counted &= weights > 0
         if not counted.all():
-            y, raw, weights = (
-                y[counted],
-                raw[counted],
-                None if weights is None else weights[counted],
-            )
+            y, raw = y[counted], raw[counted]
+            weights = None if weights is None else weights[counted]
         if not len(y):
             return Scores(*counts)
         model.loss.check_targets(y)
@@ -51,11 +48,11 @@ class Scores:
 
         totals = {"loss": total(model.loss.row_losses(y, raw))}
         if model.classes is not None:
-            chosen = raw.argmax(axis=1) if raw.ndim == 2 else (raw > 0) & (len(model.classes) > 1)
-            totals["mistakes"] = total(chosen != y)
+            totals["mistakes"] = total(model.places_from_raw(raw) != y)
             ranking = Ranking.of(raw, y > 0, weights) if raw.ndim == 1 else None
             return Scores(*counts, weight, totals, ranking=ranking)
-        errors, mean = model.predictions_from_raw(raw) - y, total(y) / weight
+        errors = model.predictions_from_raw(raw) - y
+        mean = float(y[0]) + total(y - y[0]) / weight  # A constant target has no scatter at all.
         totals |= {"squares": total(errors**2), "distances": total(np.abs(errors))}
         return Scores(*counts, weight, totals, mean, total((y - mean) ** 2))
 
