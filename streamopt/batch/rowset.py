@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 HELD_OUT_SHARE = 0.2
+# Sparse terms last from pass to pass in so many shards, at up to 48 MB each.
+_KEEPING_SHARDS, _KEPT_TERMS = 4, 4_000_000
 # Multiples of the golden ratio spread evenly, whatever period the data has.
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -36,7 +39,7 @@ class View:
     part: Literal["all", "training", "held-out"] = "all"
     class_factors: tuple[float, ...] = ()  # on the rows' weights
     sample_rates: tuple[float, ...] = ()  # one for all rows, or one per class
-    columns: tuple[int, ...] | None = None  # the only ones to keep, of data that is all dense
+    columns: tuple[int, ...] | None = None  # the only ones to keep, in order
     against_rest: int | None = None  # the class that becomes 1, while the others become 0
     # The method of multipliers shifts each row's margin by `width` times its multiplier.
     stages: tuple[Stage, ...] = ()
@@ -54,7 +57,20 @@ class View:
         operands = self.unexpanded(shard)
         if type(self.hypothesis) is Linear:
             return (operands,)
-        return (Operands(part, shard.index) for part in self.hypothesis.expand(operands.block))
+        block = operands.block
+        tiles = (Operands(part, shard.index) for part in self.hypothesis.expand(block))
+        # Dense terms are made as quickly as they would be read.
+        if (
+            block.dense.shape[1]
+            or block.sparse is None
+            or self.sample_rates
+            or shard.index >= _KEEPING_SHARDS
+        ):
+            return tiles
+        if shard.scratch.get("terms", (None,))[0] is not operands:
+            kept = list(tiles) if self.hypothesis.stored(block) <= _KEPT_TERMS else None
+            shard.scratch["terms"] = operands, kept
+        return shard.scratch["terms"][1] or tiles
 
     def multipliers(self, shard: Shard, block: Block) -> Any:
         known = shard.scratch.get("multipliers", (None, 0.0))
@@ -76,7 +92,7 @@ class View:
             block = block.take(numbers)
             factors.append(1 / rates)
         if self.columns:
-            block = replace(block, dense=_take_columns(block.dense, self.columns))
+            block = _take_columns(block, np.array(self.columns))
         assert block.target is not None
         if self.part != "all":
             numbers = np.arange(block.rows) if numbers is None else numbers
@@ -105,10 +121,17 @@ class View:
         return numbers[kept], rates[kept]
 
 
-def _take_columns(dense: Any, columns: tuple[int, ...]) -> Any:
-    """Indexing walks down each column, and `take` along each row."""
+def _take_columns(block: Block, columns: Any) -> Block:
+    dense, split = block.dense, block.dense.shape[1]
+    own, others = columns[columns < split], columns[columns >= split] - split
+    sparse = block.sparse[:, others] if block.sparse is not None and len(others) else None
+    if sparse is not None:
+        sparse.indices, sparse.indptr = (
+            a.astype(np.int32) for a in (sparse.indices, sparse.indptr)
+        )
+    # Indexing walks down each column, and `take` along each row.
     is_by_row = dense.strides[1] == dense.itemsize
-    return dense.take(columns, axis=1) if is_by_row else dense[:, columns]
+    return replace(block, dense=dense.take(own, 1) if is_by_row else dense[:, own], sparse=sparse)
 
 
 @dataclass
@@ -132,17 +155,19 @@ class RowSet:
     @property
     def widths(self) -> tuple[int, int]:
         """The numbers of dense and of sparse features."""
-        if self.view.columns:
-            return len(self.view.columns), 0
         schema = self.data.schema
+        if columns := self.view.columns:
+            dense = bisect_left(columns, schema.dense_width)
+            return dense, len(columns) - dense
         return self.view.hypothesis.widths(schema.dense_width, schema.width - schema.dense_width)
 
     @property
     def entries_per_row(self) -> float:
         """Stored values in an average row, the intercept's 1 included."""
-        if self.view.columns:
-            return len(self.view.columns) + 1
         stored = self.data.nonzeros / self.data.rows
+        if self.view.columns:  # At most.
+            dense, sparse = self.widths
+            return dense + min(sparse, stored - self.data.schema.dense_width) + 1
         return self.view.hypothesis.entries(self.data.schema.dense_width, stored) + 1
 
     def sum(self, task: Callable[..., Floats], *arguments: Any) -> Floats:
@@ -156,8 +181,8 @@ class RowSet:
         return self.data.gather(_visit_shard, self.view, task, *arguments)
 
     def count_pass(self) -> None:
-        columns = self.view.columns
-        self.tally.passes += self.share * (len(columns) / self.data.schema.width if columns else 1)
+        whole = self.data.nonzeros / self.data.rows + 1
+        self.tally.passes += self.share * (self.entries_per_row / whole if self.view.columns else 1)
 
     def seen_as(self, **changes: Any) -> RowSet:
         return replace(self, view=replace(self.view, **changes))

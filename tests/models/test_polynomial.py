@@ -142,3 +142,12 @@ def test_a_cluster_finds_the_same_model(client):
     chunks = da.from_array(X, (130, -1))
     model = so.fit(chunks, da.from_array(y, 130), hypothesis=so.Polynomial(2))
     np.testing.assert_allclose(model.predict_raw(chunks).compute(), alone.predict_raw(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{}, {"l2": "auto"}, {"loss": "hinge"}])
+def test_keeping_sparse_terms_between_passes_changes_nothing(monkeypatch, settings):
+    X, y = curved("logistic", 2, rows=200)
+    settings = {"loss": "logistic", "hypothesis": so.Polynomial(2), "client": False} | settings
+    kept = so.fit(sparse.csr_array(X), y, **settings)
+    monkeypatch.setattr("streamopt.batch.rowset._KEPT_TERMS", 0)
+    np.testing.assert_array_equal(so.fit(sparse.csr_array(X), y, **settings).coef, kept.coef)
