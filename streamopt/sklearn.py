@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import assert_all_finite, column_or_1d
@@ -97,10 +99,21 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             stand_in = _no_rows(X.columns) if hasattr(X, "columns") else X
             validate_data(self, stand_in, reset=reset, skip_check_array=True)
             return X
-        if hasattr(X, "columns") or _is_plain(X, 2):
-            return validate_data(self, X, reset=reset, skip_check_array=True)
-        # streamopt notices values that are not finite as it works, which saves a pass.
-        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        if not (hasattr(X, "columns") or _is_plain(X, 2)):
+            # streamopt notices values that are not finite as it works, which saves a pass.
+            return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        if reset and not hasattr(X, "columns"):
+            self.__dict__.pop("feature_names_in_", None)
+            self.n_features_in_ = X.shape[1]
+        elif reset or not self._has_known_columns(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        return X
+
+    def _has_known_columns(self, X: Any) -> bool:
+        """scikit-learn takes longer to agree than a small prediction takes, so it only objects."""
+        if hasattr(self, "feature_names_in_"):
+            return list(getattr(X, "columns", ())) == list(self.feature_names_in_)
+        return not hasattr(X, "columns") and X.shape[1] == self.n_features_in_
 
     def _targets(self, y: Any) -> Any:
         if y is None:
@@ -188,7 +201,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
         A class may first appear at any time. `classes` names some ahead, on the first call.
         """
-        learner = getattr(self, "_fitted", None)
+        learner: Any = getattr(self, "_fitted", None)
         is_repeat = classes is not None and isinstance(learner, Learner)
         if is_repeat and (new := set(classes) - set(learner.classes or ())):
             raise SettingsError(f"classes has {new}, which the first partial_fit did not name")
@@ -201,11 +214,13 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def _model(self, whole: bool = False) -> Model:
         """Its classes have the type of the targets, as scikit-learn expects."""
         model = super()._model(whole)
-
         assert model.classes is not None
-        if self._label_type in (model.classes.dtype, None):
-            return model
-        return replace(model, classes=model.classes.astype(self._label_type))
+        if self._label_type is not None and self._label_type != model.classes.dtype:
+            with suppress(ValueError, OverflowError):  # The latest targets' type may not hold all.
+                classes = model.classes.astype(self._label_type)
+                if classes.tolist() == model.classes.tolist():
+                    return replace(model, classes=classes)
+        return model
 
     def decision_function(self, X: Any) -> Any:
         return self._model().predict_raw(self._features(X, reset=False))
@@ -240,7 +255,9 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 def _is_plain(values: Any, axes: int) -> bool:
     """Such an array needs no conversion, whose checks would be a fair part of a small fit."""
-    is_numeric = type(values) is np.ndarray and values.dtype.kind in "fi"
+    is_csr = axes == 2 and issparse(values) and values.format == "csr"
+    is_array = is_csr or type(values) is np.ndarray
+    is_numeric = is_array and values.dtype.kind in "fi"
     return is_numeric and values.ndim == axes and values.size > 0
 
 

@@ -116,3 +116,23 @@ def test_dask_frames(client, method):
     )
     assert ours.feature_names_in_.tolist() == list(frame)
     assert ours.score(features, parts.y) == pytest.approx(alone.score(frame, y))
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32, np.uint8, bool, "U1"])
+def test_predictions_have_the_type_of_the_labels(dtype):
+    X, y = np.arange(8.0)[:, None], (np.arange(8) // 4).astype(dtype)
+    np.testing.assert_array_equal(Classifier().fit(X, y).predict(X), y, strict=True)
+
+
+def test_a_batch_of_a_narrow_type_leaves_earlier_classes_whole():
+    X = np.arange(8.0)[:, None]
+    classifier = Classifier().partial_fit(X, np.arange(8) % 2 * 300)
+    assert classifier.partial_fit(X, np.zeros(8, np.uint8)).classes_.tolist() == [0, 300]
+
+
+def test_a_fit_to_an_array_forgets_the_names_of_a_frame():
+    frame, y = mixed_frame(100)
+    regressor = Regressor().fit(frame, y)
+    with pytest.raises(ValueError, match="same order"):
+        regressor.predict(frame[frame.columns[::-1]])
+    assert not hasattr(regressor.fit(frame[["a"]].to_numpy(), y), "feature_names_in_")
