@@ -19,11 +19,16 @@ _NEGLIGIBLE = 1e-15
 
 
 def check_trainable(loss: Loss | None, l1: object, intercept: bool) -> None:
-    faults = {
-        "the zero-one loss, which has no gradient": loss and loss.kind == formulas.ZERO_ONE,
-        "an l1 penalty: use l2": l1,
-        "intercept=False, since every unit has a bias": not intercept,
-    }
+    refuse(
+        {
+            "the zero-one loss, which has no gradient": loss and loss.kind == formulas.ZERO_ONE,
+            "an l1 penalty: use l2": l1,
+            "intercept=False, since every unit has a bias": not intercept,
+        }
+    )
+
+
+def refuse(faults: dict[str, object]) -> None:
     for fault in (fault for fault, found in faults.items() if found):
         raise SettingsError(f"a network cannot be trained with {fault}")
 

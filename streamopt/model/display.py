@@ -61,7 +61,7 @@ def _report_facts(report: Report) -> dict[str, str]:
 def largest(table: Columns, count: int | None) -> Columns:
     """A coefficient table's intercepts and `count` largest values, less its unused hash slots."""
     names, sizes = table["feature"], np.abs(table["coef"])
-    is_intercept = names == "(intercept)"
+    is_intercept = np.array([name.startswith("(intercept") for name in names])
     rows = np.flatnonzero(~is_intercept)
     if count is not None:
         rows = rows[np.argsort(-sizes[rows], kind="stable")[:count]]

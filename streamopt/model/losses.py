@@ -37,9 +37,12 @@ class Loss:
         if self.kind != formulas.CUSTOM:
             return LossCode(self.kind, self.width)
         if self.formula is None:
-            if self.name not in _BY_NAME:
-                raise SettingsError(f"define the loss {self.name!r} with custom_loss to use it")
-            return _BY_NAME[self.name].code
+            if (defined := self._as_defined()) is self:
+                raise SettingsError(
+                    f"define the loss {self.name!r} with custom_loss, link={self.link!r} "
+                    f"and classifies={self.classifies} to use it"
+                )
+            return defined.code
         if self.token not in _COMPILED:
             _COMPILED[self.token] = self._compile()
         return LossCode(self.kind, self.width, _COMPILED[self.token].address)
@@ -72,7 +75,12 @@ class Loss:
         if state["name"] == "huber":
             return huber(state["width"])
         stored = Loss(state["name"], formulas.CUSTOM, state["classifies"], state["link"])
-        return _BY_NAME.get(stored.name, stored)
+        return stored._as_defined()
+
+    def _as_defined(self) -> "Loss":
+        """A namesake with another link would give the coefficients another meaning."""
+        known = _BY_NAME.get(self.name, self)
+        return known if (known.link, known.classifies) == (self.link, self.classifies) else self
 
     def _compile(self) -> Any:
         def store(y: float, z: float, terms: Any) -> None:

@@ -59,3 +59,16 @@ def test_softmax():
 def test_a_formula_that_cannot_be_compiled_is_refused():
     with pytest.raises(so.SettingsError, match="value, slope, curvature"):
         so.custom_loss("short", lambda y, z: z - y)
+
+
+def test_a_namesake_with_another_link_does_not_change_a_saved_model(tmp_path):
+    def squared(y, z):
+        return (z - y) ** 2 / 2, z - y, 1.0
+
+    X = np.arange(5.0)[:, None]
+    so.fit(X, X[:, 0], loss=so.custom_loss("namesake", squared)).save(tmp_path / "model")
+    so.custom_loss("namesake", squared, link="log")
+    model = so.load(tmp_path / "model")
+    np.testing.assert_allclose(model.predict(X), X[:, 0], atol=1e-6)
+    with pytest.raises(so.SettingsError, match="link='identity'"):
+        so.evaluate(model, X, X[:, 0])

@@ -9,6 +9,7 @@ from sklearn.metrics import r2_score
 from sklearn.neural_network import MLPClassifier
 
 import streamopt as so
+from streamopt.model.display import largest
 from tests.models.problems import TASKS, curved, mean_loss, mixed_frame, network_by_hand, row_losses
 
 NETWORK = so.Network([16])
@@ -139,6 +140,7 @@ def test_every_parameter_has_a_name():
     assert named["(bias) -> h2.1"] == layers[1].biases[1]
     assert named["h2.0 -> out.2"] == layers[2].weights[0, 2]
     assert named["(intercept 1)"] == layers[2].biases[1]
+    assert list(largest(table, 2)["feature"][:3]) == [f"(intercept {k})" for k in range(3)]
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

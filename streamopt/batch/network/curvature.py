@@ -78,7 +78,7 @@ def _moment_sums(operands: Operands, trial: Trial, mean_weight: float) -> Floats
     if not block.rows:
         return np.zeros(2 + sum(min(side, _LARGEST_MATRIX) ** 2 + side for side in _sides(trial)))
     roots = np.sqrt(weights_of(block) / mean_weight)
-    _, _, losses, inputs, slopes = zip(*trial.traces(block, roots), strict=True)
+    _, losses, inputs, slopes = zip(*trial.traces(block, roots), strict=True)
     column = roots.astype(slopes[0][0].dtype)[:, None]
     parts = [np.array([np.concatenate(losses) @ roots**2, roots @ roots])]
     for number in range(len(trial.layers)):

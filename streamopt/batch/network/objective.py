@@ -26,7 +26,6 @@ class Trace(NamedTuple):
     """A tile's way through the network and back."""
 
     tile: Block
-    weights: Floats
     losses: Floats
     inputs: list[Matrix]  # of each layer; the first has the dense columns only
     slopes: list[Matrix]  # weighted, and in units of `Trial.slope_unit`
@@ -63,7 +62,7 @@ class Trial:
             losses, slopes = backpropagation.losses_and_slopes(self.loss, tile.target, raw)
             scaled = backpropagation.narrowed(slopes * weights[rows, None] / self.slope_unit, dtype)
             found = self.network.backward(hidden, scaled, self.layers)
-            yield Trace(tile, weights[rows], losses, [readings, *hidden], found)
+            yield Trace(tile, losses, [readings, *hidden], found)
 
     def read(self, tile: Block) -> Matrix:
         readings = np.empty(tile.dense.shape, self.layers[0].weights.dtype)
@@ -136,7 +135,7 @@ class NetworkObjective:
 
     def evaluate(self, x: Floats) -> Evaluation:
         rows, scaling, trial = self.rows, self.scaling, self.trial(x)
-        rows.tally.passes += 1
+        rows.count_pass()
         sums = rows.data.sum(_sums, rows.view, trial, self.held_out, self.mean_weight)
         (loss, weight, held_loss, held_weight), gradient = sums[:4], sums[4:]
         first, sparse = self.split(gradient)[0], slice(rows.widths[0], None)
@@ -165,7 +164,7 @@ def _sums(shard: Shard, view: View, trial: Trial, share: float, mean_weight: flo
     layers, cut = network.split(part, dense, outputs), trial.layers[0].weights.size
     gradient, on_sparse, by_tile = np.zeros(len(part)), np.zeros(trial.on_sparse.shape), []
     with np.errstate(all="ignore"):  # Trial points may overflow; the solver sees and backs off.
-        for tile, _, losses, inputs, slopes in trial.traces(block, weights):
+        for tile, losses, inputs, slopes in trial.traces(block, weights):
             backpropagation.fill_gradient(layers, inputs, slopes)
             gradient += part
             if (sparse := tile.sparse) is not None:

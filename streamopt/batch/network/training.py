@@ -18,8 +18,7 @@ from streamopt.batch.shards import Shard
 from streamopt.batch.start import null_prediction
 from streamopt.batch.training import Fitted
 from streamopt.data.block import Floats
-from streamopt.errors import SettingsError
-from streamopt.model.backpropagation import check_trainable, draw_weights
+from streamopt.model.backpropagation import check_trainable, draw_weights, refuse
 from streamopt.model.network import Network
 from streamopt.model.scaling import Scaling
 from streamopt.optimize import LBFGS, Problem, Reason, Result, Solver, check_supported
@@ -45,8 +44,7 @@ def check_request(request: Request) -> None:
         "bounds": request.bounds is not None,
         "standard errors": request.standard_errors,
     }
-    for fault in (fault for fault, found in faults.items() if found):
-        raise SettingsError(f"a network cannot be trained with {fault}")
+    refuse(faults)
 
 
 @dataclass(frozen=True)
