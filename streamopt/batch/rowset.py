@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 HELD_OUT_SHARE = 0.2
-# Sparse terms last from pass to pass in so many shards, at up to 48 MB each.
-_KEEPING_SHARDS, _KEPT_TERMS = 4, 4_000_000
+# Only so many shards keep their terms from pass to pass, which bounds the memory for any data.
+_KEEPING_SHARDS = 4
 # Multiples of the golden ratio spread evenly, whatever period the data has.
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -57,20 +57,15 @@ class View:
         operands = self.unexpanded(shard)
         if type(self.hypothesis) is Linear:
             return (operands,)
-        block = operands.block
-        tiles = (Operands(part, shard.index) for part in self.hypothesis.expand(block))
-        # Dense terms are made as quickly as they would be read.
-        if (
-            block.dense.shape[1]
-            or block.sparse is None
-            or self.sample_rates
-            or shard.index >= _KEEPING_SHARDS
-        ):
-            return tiles
-        if shard.scratch.get("terms", (None,))[0] is not operands:
-            kept = list(tiles) if self.hypothesis.stored(block) <= _KEPT_TERMS else None
-            shard.scratch["terms"] = operands, kept
-        return shard.scratch["terms"][1] or tiles
+        if not self.sample_rates and shard.index < _KEEPING_SHARDS:
+            source, terms = shard.scratch.get("terms", (None, None))
+            if source is not operands:
+                whole = self.hypothesis.worth_keeping(operands.block)
+                terms = whole and Operands(whole, shard.index)
+                shard.scratch["terms"] = operands, terms
+            if terms:
+                return (terms,)
+        return (Operands(part, shard.index) for part in self.hypothesis.expand(operands.block))
 
     def multipliers(self, shard: Shard, block: Block) -> Any:
         known = shard.scratch.get("multipliers", (None, 0.0))

@@ -31,6 +31,10 @@ class Linear:
         """The block's rows, in order, as the features that the coefficients multiply."""
         yield block
 
+    def worth_keeping(self, block: Block) -> Block | None:
+        """All that `expand` yields as one block, if that is small and slow to make again."""
+        return None
+
     def widths(self, dense: int, sparse: int) -> tuple[int, int]:
         """How many dense and sparse features `expand` makes of so many columns."""
         return dense, sparse
@@ -38,12 +42,6 @@ class Linear:
     def entries(self, dense: int, stored: float) -> float:
         """How many values `expand` stores for a row that had `stored`, its dense ones included."""
         return stored
-
-    def stored(self, block: Block) -> float:
-        """How many values `expand` stores for all the rows of a sparse block."""
-        assert block.sparse is not None
-        lengths, counts = np.unique(np.diff(block.sparse.indptr), return_counts=True)
-        return float(counts @ [self.entries(0, length) for length in lengths])
 
     def coef_shape(self, dense: int, sparse: int, outputs: tuple[int, ...]) -> tuple[int, ...]:
         return *outputs, sum(self.widths(dense, sparse))

@@ -25,6 +25,7 @@ MAX_DEGREE = 32
 MAX_COEFFICIENTS = 1 << 22
 # A tile stays in the cache, and is large enough to hide the cost of a call.
 _TILE_VALUES = 1 << 18
+_KEPT_VALUES = 1 << 22  # 50 MB
 
 
 @dataclass(frozen=True)
@@ -98,12 +99,18 @@ class Polynomial(Linear):
     def expand(self, block: Block) -> Iterator[Block]:
         if self.terms == self.numbers:
             yield block
-        elif block.dense.shape[1] == 0 and block.width == self.numbers:
+        elif self._stays_sparse(block):
             yield from self._sparse_tiles(block)
         else:
             step = max(_TILE_VALUES // self.terms, min(32, MAX_COEFFICIENTS // self.terms), 1)
             for start in range(0, max(block.rows, 1), step):
                 yield self._dense_tile(block.take(slice(start, start + step)))
+
+    def worth_keeping(self, block: Block) -> Block | None:
+        """Dense terms are made as quickly as they would be read."""
+        if self._stays_sparse(block) and self._row_sizes(block).sum() <= _KEPT_VALUES:
+            return self._sparse_tile(block)
+        return None
 
     def to_state(self) -> dict[str, Any]:
         return {"name": "polynomial", "degree": self.degree}
@@ -147,11 +154,16 @@ class Polynomial(Linear):
         _multiply_columns(terms, self._starts)
         return replace(tile, dense=terms.T)
 
-    def _sparse_tiles(self, block: Block) -> Iterator[Block]:
+    def _stays_sparse(self, block: Block) -> bool:
+        return block.dense.shape[1] == 0 and block.width == self.numbers < self.terms
+
+    def _row_sizes(self, block: Block) -> Any:
         assert block.sparse is not None
-        counts = np.minimum(np.diff(block.sparse.indptr), self.numbers)
+        return self._terms_of(np.minimum(np.diff(block.sparse.indptr), self.numbers)) + 1
+
+    def _sparse_tiles(self, block: Block) -> Iterator[Block]:
         # A tile ends in sums over every term, so it holds at least about as many values.
-        tile_numbers = np.cumsum(self._terms_of(counts) + 1) // max(_TILE_VALUES, self.terms)
+        tile_numbers = np.cumsum(self._row_sizes(block)) // max(_TILE_VALUES, self.terms)
         cuts = np.flatnonzero(np.diff(tile_numbers)) + 1
         for start, stop in pairwise([0, *cuts.tolist(), block.rows]):
             yield self._sparse_tile(block.take(slice(start, stop)))

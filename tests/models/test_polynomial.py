@@ -149,5 +149,5 @@ def test_keeping_sparse_terms_between_passes_changes_nothing(monkeypatch, settin
     X, y = curved("logistic", 2, rows=200)
     settings = {"loss": "logistic", "hypothesis": so.Polynomial(2), "client": False} | settings
     kept = so.fit(sparse.csr_array(X), y, **settings)
-    monkeypatch.setattr("streamopt.batch.rowset._KEPT_TERMS", 0)
+    monkeypatch.setattr("streamopt.model.polynomial._KEPT_VALUES", 0)
     np.testing.assert_array_equal(so.fit(sparse.csr_array(X), y, **settings).coef, kept.coef)
