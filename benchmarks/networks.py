@@ -3,8 +3,13 @@
 import time
 import warnings
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import joblib
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn import config_context
 from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, SGDClassifier
@@ -138,4 +143,80 @@ def estimators():
     yield Figure("Classifier.partial_fit, 1M × 20", ours, "SGDClassifier", theirs)
 
 
-CASES = [fashion_network, polynomials, sparse_polynomial, estimators]
+def _rows(rows, width, store):
+    random = np.random.default_rng(rows + width)
+    if store == "sparse":
+        return sparse.random_array((rows, width), density=30 / width, format="csr", rng=random)
+    X = random.random((rows, width), np.float32 if "float32" in store else float)
+    if store == "frame":
+        return pd.DataFrame(X).add_prefix("x")
+    return np.asfortranarray(X) if "Fortran" in store else X
+
+
+def _barely_trained(X, classes, form):
+    """Our estimator and its peer. The time to predict does not depend on the coefficients."""
+    X, y = X[:300], np.arange(300) % (classes or 7)
+    hypothesis, peer = None, LogisticRegression(max_iter=1) if classes else Ridge()
+    if form == "quadratic":
+        hypothesis, peer = so.Polynomial(2), make_pipeline(PolynomialFeatures(2), peer)
+    elif form == "network":
+        hypothesis, peer = so.Network(64), MLPClassifier([64], max_iter=1)
+    kind = Classifier if classes else Regressor
+    ours = kind(hypothesis=hypothesis, l2=0.1, solver="lbfgs", max_iterations=1)
+    with warnings.catch_warnings(action="ignore"):
+        return ours.fit(X, y), peer.fit(X, y)
+
+
+def _quickest_call(method, X):
+    method(X)
+    time.sleep(0.15)  # BLAS's threads spin for a while after the other side's call.
+    return 1000 * best_time(partial(method, X), repeats=200, enough=0.2)[0]
+
+
+# Rows, columns, how they are stored, classes (none in regression) and hypothesis.
+PREDICTIONS = [
+    (1, 30, "float64", 0, "linear"),
+    (1, 30, "frame", 2, "linear"),
+    (1, 200_000, "sparse", 12, "linear"),
+    (1000, 30, "float64", 12, "linear"),
+    (1000, 30, "float32", 2, "network"),
+    (500_000, 60, "float32", 0, "linear"),
+    (500_000, 60, "float32, Fortran order", 0, "linear"),
+    (500_000, 60, "frame", 2, "linear"),
+    (2000, 15_000, "float32", 2, "linear"),
+    (300_000, 200_000, "sparse", 2, "linear"),
+    (300_000, 60, "float64", 12, "linear"),
+    (60_000, 60, "float32", 120, "linear"),
+    (100_000, 16, "float64", 2, "quadratic"),
+    (200_000, 60, "float64", 2, "network"),
+    (200_000, 60, "float32", 2, "network"),
+]
+
+
+def predictions():
+    for rows, width, store, classes, form in PREDICTIONS:
+        X = _rows(max(rows, 300), width, store)
+        pair, X = _barely_trained(X, classes, form), X[:rows]
+        name = "predict_proba" if classes > 2 else "predict"
+        ours, theirs = (_quickest_call(getattr(each, name), X) for each in pair)
+        task = f"{classes} classes" if classes else "regression"
+        case = f"`{name}`, {rows:,} × {width:,}, {store}, {form}, {task}"
+        yield Figure(case, ours, "scikit-learn", theirs, "ms")
+
+
+def wide_model_file():
+    estimator, peer = _barely_trained(_rows(300, 1_000_000, "sparse"), 2, "linear")
+    remark = "ours also holds the curvature, has a checksum, and is saved durably"
+    with TemporaryDirectory() as folder:
+        ours, theirs = Path(folder, "ours"), Path(folder, "theirs")
+        pairs = {
+            "save": (partial(estimator.model_.save, ours), partial(joblib.dump, peer, theirs)),
+            "load": (partial(so.load, ours), partial(joblib.load, theirs)),
+        }
+        for name, pair in pairs.items():
+            first, second = (1000 * best_time(work)[0] for work in pair)
+            case = f"{name} a model of 1,000,000 features"
+            yield Figure(case, first, "joblib", second, "ms", remark=remark)
+
+
+CASES = [fashion_network, polynomials, sparse_polynomial, estimators, predictions, wide_model_file]
