@@ -56,11 +56,9 @@ class DiagonalTrial:
 
     def _is_bounded(self, result: Result) -> bool:
         """Whether the penalty's curvature alone shows that no direction hides a large gain."""
-        stiffness = self.objective.stiffness
         if self.objective.goal.has_kinks or result.gradient is None:
             return True
-        hidden = np.sum(result.gradient[stiffness > 0] ** 2 / stiffness[stiffness > 0]) / 2
-        return bool(hidden <= _MOST_HIDDEN * abs(result.value))
+        return self.objective.most_left(result.gradient) <= _MOST_HIDDEN * abs(result.value)
 
     def _judge(self, iterate: Iterate) -> bool:
         self._values.append(iterate.value)

@@ -137,6 +137,11 @@ class Objective:
         side = groups * blocks.shape[-1]
         return blocks.reshape(len(blocks), side, side)
 
+    def most_left(self, gradient: Floats) -> float:
+        """The decrease that would remain if the coefficients had only the penalty's curvature."""
+        penalised = self.stiffness > 0
+        return float(np.sum(gradient[penalised] ** 2 / self.stiffness[penalised])) / 2
+
     def hessian_product(self, x: Floats, vector: Floats) -> Floats:
         coordinates = self.coordinates
         points = coordinates.point(x), coordinates.point(vector)

@@ -63,7 +63,7 @@ def quiet_blas(rows: RowSet) -> AbstractContextManager[None]:
 
 def minimise(start: Start, solver: Solver | None, runner: Runner) -> auto.Solved:
     if solver is None and ascent.suits(start, runner):
-        result = ascent.ascend(start.objective, start.x, runner)
+        result = ascent.minimise(start.objective, start.x, runner)
         if result.reason is not Reason.STALLED:
             return result, None
         start = replace(start, x=result.x)

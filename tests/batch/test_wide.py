@@ -47,16 +47,18 @@ def test_ridge_matches_the_kernel_form(form):
 
 @settings(max_examples=12, derandomize=True, deadline=None)
 @given(
-    task=st.sampled_from(["logistic", "poisson", "huber", "softmax"]),
+    task=st.sampled_from(["logistic", "poisson", "huber", "softmax", "squared"]),
     intercept=st.booleans(),
     seed=st.integers(0, 1000),
 )
 def test_weights_and_offsets_give_newtons_answer(task, intercept, seed):
     random = np.random.default_rng(seed)
     X, y = problem(task, 40, 280, seed)
+    budget = {"max_seconds": 100}  # which keeps the squared loss from the exact solver
     weights = random.exponential(size=40) * (np.arange(40) % 7 > 0)
     offset = None if task == "softmax" else random.standard_normal(40)
-    options = {"weights": weights, "offset": offset, "intercept": intercept, "l2": 1.0}
+    options = {"weights": weights, "offset": offset, "intercept": intercept, "l2": 1.0} | budget
+
     model, newton = (
         so.fit(X, y, loss=loss_for(task), solver=name, **options) for name in ("auto", "newton")
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamopt.batch.dual import ridge
 from streamopt.batch.dual.state import Dual
 from streamopt.batch.dual.tether import choose_gains
 from streamopt.batch.objective import Objective
@@ -27,6 +28,7 @@ from streamopt.optimize import Reason, Result
 
 # Rows that must be fetched from workers, or expanded, are held only up to so many values.
 _MOST_VALUES_HELD = 3e7
+_GAP = "the duality gap fell to {:.3g}"
 _NEAR = 1e-5  # as a share of the objective
 _FIRST_ROUND, _LONGEST_ROUND = 5, 16  # in passes
 # The passes that are worth spending on losses whose sharp bends slow the primal solvers too.
@@ -69,17 +71,25 @@ def default_tolerance(objective: Objective) -> float:
     return 1e-13 if is_small else 5e-9
 
 
-def ascend(objective: Objective, x: Floats, runner: Runner) -> Result:
+def minimise(objective: Objective, x: Floats, runner: Runner) -> Result:
     """The best point found. The reason is `STALLED` if a primal solver should take over."""
     tol = default_tolerance(objective) if runner.tol is None else max(runner.tol, 1e-14)
+    if ridge.suits(objective) and (direct := ridge.solve(objective)) is not None:
+        value, gradient = objective.evaluate(direct).pair
+        if (gap := objective.most_left(gradient)) <= tol * value:
+            runner.note_vector(direct, value)
+            return Result(direct, value, None, Reason.CONVERGED, _GAP.format(gap), 0, 0, ())
+    return _ascend(objective, x, runner, tol)
+
+
+def _ascend(objective: Objective, x: Floats, runner: Runner, tol: float) -> Result:
     best = Result(x, objective.value(x), None, Reason.STALLED, "", 0, 0, ())
     dual = Dual(objective, choose_gains(objective, _typical_curvature(objective, x)), x)
     patience = _PATIENCE.get(objective.goal.loss.kind, 400)
     passes, gaps, margin = [0.0], [math.inf], math.inf
     while not runner.note_vector(best.x, best.value):
         if gaps[-1] <= tol * best.value < math.inf:
-            message = f"the duality gap fell to {max(gaps[-1], 0):.3g}"
-            return replace(best, reason=Reason.CONVERGED, message=message)
+            return replace(best, reason=Reason.CONVERGED, message=_GAP.format(max(gaps[-1], 0)))
         if shortage := runner.shortage(2):
             return replace(best, reason=shortage[0], message=shortage[1])
         needed = _foreseen(passes, gaps, tol * best.value) if passes[-1] > patience / 10 else 0

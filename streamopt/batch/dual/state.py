@@ -11,6 +11,7 @@ from streamopt.batch.dual import kernels
 from streamopt.batch.dual.tether import Tether
 from streamopt.batch.objective import Objective
 from streamopt.batch.operands import Operands, Point
+from streamopt.batch.rowset import RowSet
 from streamopt.batch.shards.threads import map_on_threads
 from streamopt.data.block import Block, Floats
 from streamopt.model.formulas import HINGE
@@ -25,7 +26,7 @@ class Dual:
 
     def __init__(self, objective: Objective, gain: Floats, x: Floats) -> None:
         self._objective, coordinates = objective, objective.coordinates
-        blocks = [block for blocks in objective.rows.gather(_blocks) for block in blocks]
+        blocks = gather_blocks(objective.rows)
         dtype = np.result_type(*{block.dense.dtype for block in blocks})
         self._parts = map_on_threads(lambda block: Operands(_by_row(block, dtype)), blocks)
         self._outputs = outputs = coordinates.outputs
@@ -113,6 +114,10 @@ class Dual:
         rows["offset"] = 0 if block.offset is None else block.offset
         rows["reach"] = np.maximum(rows["weight"] * reach / _OVER_RELAXATION, 1e-300)
         return rows
+
+
+def gather_blocks(rows: RowSet) -> list[Block]:
+    return [block for blocks in rows.gather(_blocks) for block in blocks]
 
 
 def _blocks(parts: Iterable[Operands]) -> list[Block]:
