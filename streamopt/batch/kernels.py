@@ -213,7 +213,7 @@ def sweep(
     for start in range(0, rows.length, rows.tile):
         count, first = min(rows.tile, rows.length - start), np.uint64(start)
         # A literal False would make numba compile the helper a second time for `row_sums`.
-        _predict(rows, start, count, pointer(centre), pointer(coef), np.bool_(False), z)
+        _predict(rows, start, count, pointer(centre), pointer(coef), np.bool_(False), z)  # type: ignore[arg-type]
         for i in range(np.uint64(count if len(offset) else 0)):
             z[i] += offset[first + i]
         if code.kind == LOGISTIC:  # On its own, this loop vectorises.
