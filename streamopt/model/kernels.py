@@ -30,6 +30,8 @@ from streamopt.vectors import (
 
 # So many sums or probabilities stay in the first-level cache between steps.
 _TILE_VALUES = 2048
+# A process's first kernel takes a third of a second to load, which a small job should not wait for.
+_FEWEST_VALUES = 1 << 15
 _AHEAD = 1024  # values, at which memory is asked for
 _LOWEST_EXPONENT = -200.0  # that `exp_of_negative` takes
 
@@ -58,6 +60,10 @@ def times_matrix(dense: NDArray[np.floating[Any]], weights: Floats) -> Floats:
 
 def probabilities(raw: Floats) -> Floats:
     """The softmax of each row."""
+    if raw.size < _FEWEST_VALUES:
+        shares: Floats = np.exp(raw - raw.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True)
+        return shares
     shares = np.array(raw, float, order="C")
     _softmax(shares.reshape(-1), shares.shape[1])
     return shares
@@ -65,7 +71,7 @@ def probabilities(raw: Floats) -> Floats:
 
 def largest_places(raw: Floats) -> NDArray[np.intp]:
     """Where each row has its first largest value."""
-    if raw.size < _TILE_VALUES * 32 or raw.shape[1] > 32:  # NumPy is slow on short rows only.
+    if raw.size < _FEWEST_VALUES or raw.shape[1] > 32:  # NumPy is slow on short rows only.
         return np.asarray(raw.argmax(axis=1))
     places = np.empty(len(raw), np.intp)
     _find_largest(np.ascontiguousarray(raw), places)

@@ -14,7 +14,7 @@ from streamopt.model import kernels
 # Of float32 rows that are widened for BLAS, or of the weights that a kernel goes through.
 _CACHED_VALUES = 1 << 16
 # Less would not repay the loading of a kernel and the arranging of its weights.
-_FEWEST_ROWS, _FEWEST_PRODUCTS = 64, 1 << 18
+_FEWEST_ROWS, _FEWEST_PRODUCTS = 64, 1 << 19
 # BLAS spends longer arranging the rows than multiplying them by so few columns.
 _FEW_OUTPUTS = 64
 

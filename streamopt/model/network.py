@@ -108,15 +108,16 @@ class Network:
         layers = self.layers(coef, intercept)
         raw = np.empty((block.rows, np.size(intercept)))
         with np.errstate(invalid="ignore", over="ignore"):  # Callers name the bad value.
-            for rows in self.tiles(block):
+            # Fewer calls leave threads less to queue for.
+            for rows in self.tiles(block, 4 * _TILE_VALUES):
                 sums = linear_scores(block.take(rows), np.asarray(layers[0].weights.T, float))
                 spoilt = 0 * sums[:, :1]  # An activation could hide an infinite input.
                 raw[rows] = self.forward(sums, layers)[-1] + spoilt
         return raw if np.ndim(intercept) else raw[:, 0]
 
-    def tiles(self, block: Block) -> Iterator[slice]:
+    def tiles(self, block: Block, values: int = _TILE_VALUES) -> Iterator[slice]:
         """Runs of rows whose inputs and activations stay in the cache."""
-        step = max(_TILE_VALUES // (block.dense.shape[1] + 2 * sum(self.units)), 256)
+        step = max(values // (block.dense.shape[1] + 2 * sum(self.units)), 256)
         return (slice(start, start + step) for start in range(0, block.rows, step))
 
     def forward(self, sums: Matrix, layers: Sequence[Layer]) -> list[Matrix]:

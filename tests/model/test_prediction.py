@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 import streamopt as so
 from streamopt.data import Schema
-from streamopt.model import get_loss, kernels, parts
+from streamopt.model import get_loss, kernels, linear, parts
 
 LAYOUTS = {
     "rows": np.ascontiguousarray,
@@ -25,6 +25,7 @@ STORES = LAYOUTS | {"csr": sparse.csr_matrix, "csc": sparse.csc_array}
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr(parts, "_MOST_ROWS", 2500)
+    monkeypatch.setattr(linear, "_FEWEST_PRODUCTS", 0)
 
 
 def drawn_model(width, classes):
@@ -51,7 +52,7 @@ def test_products_of_any_shape_match_numpy(shape, dtype, layout):
 
 @pytest.mark.parametrize("spread", [1, 150])
 def test_even_tiny_probabilities_keep_their_digits(spread):
-    raw = np.random.default_rng(0).uniform(-2, 2, size=(1000, 7)) * spread
+    raw = np.random.default_rng(0).uniform(-2, 2, size=(5000, 7)) * spread
     assert_allclose(kernels.probabilities(raw), softmax(raw, axis=1), rtol=1e-13)
 
 
