@@ -6,7 +6,7 @@ A key is the FNV-1a hash of a feature's name in UTF-8. Saved models depend on th
 import numpy as np
 from numpy.typing import NDArray
 
-from streamopt.compiled import strict_kernel
+from streamopt.compiled import helper, strict_kernel
 from streamopt.vectors import pointer, prefetch
 
 Keys = NDArray[np.uint64]
@@ -27,6 +27,11 @@ def key_of(name: bytes) -> int:
     return key
 
 
+@helper
+def extended(key: np.uint64, byte: int) -> np.uint64:
+    return (key ^ np.uint64(byte)) * _PRIME
+
+
 @strict_kernel
 def hash_texts(
     starts: NDArray[np.int64], data: NDArray[np.uint8], prefix: np.uint64, skipped: Keys, keys: Keys
@@ -40,7 +45,7 @@ def hash_texts(
             stop -= 1
         key = prefix
         for at in range(np.uint64(start), np.uint64(stop)):
-            key = (key ^ np.uint64(data[at])) * _PRIME
+            key = extended(key, data[at])
         if stop - start <= 4:  # No spelling of a missing level is longer.
             found = False
             for at in range(len(skipped)):

@@ -16,7 +16,7 @@ from streamopt.errors import InputError
 
 MAX_DEPTH = 32
 TOO_DEEP = f"the record is nested more than {MAX_DEPTH} deep"
-_EXACT = 2**53
+EXACT = 2**53
 _SCALARS = (str, float, int, bool, type(None))
 
 
@@ -103,7 +103,7 @@ class RecordCoder:
         for name, kind, is_date in self._dense:
             value = get(name)
             is_plain = type(value) is float or type(value) is int
-            if is_plain and -_EXACT < value < _EXACT and not is_date:  # type: ignore[operator]
+            if is_plain and -EXACT < value < EXACT and not is_date:  # type: ignore[operator]
                 dense.append(value)  # type: ignore[arg-type]
             elif value is None and kind == "count":
                 dense.append(0.0)
@@ -122,7 +122,7 @@ class RecordCoder:
     def _add_unknown(self, record: Record, names: list[str], weights: list[float]) -> None:
         for name in sorted(record.keys() - self.known):
             value = record[name]
-            if type(value) in (int, float) and 0 < abs(value) < _EXACT:
+            if type(value) in (int, float) and 0 < abs(value) < EXACT:
                 names.append(name)
                 weights.append(float(value))
             elif isinstance(value, str) or dates.kind_of(value):

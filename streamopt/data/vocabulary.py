@@ -17,8 +17,8 @@ Slots = NDArray[np.int32]
 # Gives the names of the entries at some places, in UTF-8.
 Namer = Callable[[NDArray[np.intp]], list[bytes]]
 
-_END = b"\xff"  # Never occurs in UTF-8.
-_LONGEST_NAME = 200
+NAME_END = b"\xff"  # Never occurs in UTF-8.
+LONGEST_NAME = 200
 _REMEMBERED = 1 << 16
 
 
@@ -48,13 +48,13 @@ class Vocabulary:
         return [name.decode(errors="replace") for name in self._encoded()]
 
     def _encoded(self) -> list[bytes]:
-        return bytes(self._names).split(_END)[:-1]
+        return bytes(self._names).split(NAME_END)[:-1]
 
     def slots(self, keys: Keys, namer: Namer | None = None) -> Slots:
         """Each key's slot, or -1. New keys are added only if there is a `namer`."""
         room = min(self.capacity, self.size + len(keys)) if namer else 0
         shared = self.capacity if namer or self.hashed else 0
-        slots, size = _assign(keys, self._table_for(max(room, self.size)), self.size, room, shared)
+        slots, size = _assign(keys, self.table_for(max(room, self.size)), self.size, room, shared)
         if namer and size > self.size:
             first_uses = _first_uses(slots, self.size, size)
             self._append(keys[first_uses], namer(first_uses))
@@ -75,7 +75,7 @@ class Vocabulary:
                 self._recent.clear()
         others = [name for name in names if name not in self._recent]
         found = dict(zip(others, self.slots_of(others, grow).tolist(), strict=True))
-        self._recent |= {n: at for n, at in found.items() if at >= 0 and len(n) < _LONGEST_NAME}
+        self._recent |= {n: at for n, at in found.items() if at >= 0 and len(n) < LONGEST_NAME}
         return [found[name] if name in found else self._recent[name] for name in names]
 
     def absorb(self, other: Vocabulary) -> Slots:
@@ -114,13 +114,18 @@ class Vocabulary:
         return other
 
     def _append(self, keys: Keys, names: list[bytes]) -> None:
-        if max(map(len, names), default=0) > _LONGEST_NAME:
+        if max(map(len, names), default=0) > LONGEST_NAME:
             names = list(map(_shortened, names, keys.tolist()))
-        self._keys += keys.tobytes()
-        self._names += _END.join([*names, b""])
+        self.extend(np.ascontiguousarray(keys).data, NAME_END.join([*names, b""]))
+
+    def extend(self, keys: memoryview, names: bytes | memoryview) -> None:
+        """Record the keys that took the next slots, and their names, each with its `NAME_END`."""
+        self._keys += keys
+        self._names += names
         self.size += len(keys)
 
-    def _table_for(self, size: int) -> Keys:
+    def table_for(self, size: int) -> Keys:
+        """The table that `assign_slots` takes, with room for so many keys."""
         table = self._table
         if table is None or len(table) < 2 * size:
             table = np.zeros((1 << max(2 * size - 1, 15).bit_length(), 2), np.uint64)
@@ -138,7 +143,12 @@ class Vocabulary:
         restored._keys = bytearray(np.asarray(state["keys"], np.uint64).tobytes())
         restored._names = bytearray(np.asarray(state["names"], np.uint8).tobytes())
         restored.size, restored.hashed = len(state["keys"]), bool(state["hashed"])
-        if not restored._names.count(_END) == restored.size <= restored.capacity <= MAX_CAPACITY:
+        if (
+            not restored._names.count(NAME_END)
+            == restored.size
+            <= restored.capacity
+            <= MAX_CAPACITY
+        ):
             raise ValueError("the vocabulary's sizes disagree")
         return restored
 
@@ -165,9 +175,9 @@ def _first_uses(slots: Slots, start: int, stop: int) -> NDArray[np.intp]:
 
 
 def _shortened(name: bytes, key: int) -> bytes:
-    if len(text := name.decode(errors="replace")) <= _LONGEST_NAME:
+    if len(text := name.decode(errors="replace")) <= LONGEST_NAME:
         return name
-    return f"{text[:_LONGEST_NAME]}…{key:x}".encode()
+    return f"{text[:LONGEST_NAME]}…{key:x}".encode()
 
 
 def utf8(names: Iterable[str]) -> list[bytes]:

@@ -202,6 +202,8 @@ class Learner:
 
     def _take(self, single: SingleRow, x: Any, target: float, weight: float) -> SingleRow:
         with self._encoding:
+            if single.take_counts(x, target, weight):
+                return single
             coded = self._encoder.encode_one(x, grow=not math.isnan(target))
         if not single.take(*coded, target, weight):
             single = self._single = SingleRow(self._ready, self._encoder, len(coded[1]))

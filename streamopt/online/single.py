@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from streamopt.data import Encoder
+from streamopt.online.counts import NUMBERS, CountCoder
 from streamopt.online.engine import Engine
 from streamopt.online.rows import Rows, frozen
 from streamopt.online.rule import LinearRule
 
-_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64])
 _GIVEN = 3  # The target, the weight and the offset come before the dense values.
 
 
@@ -38,10 +38,13 @@ class SingleRow:
         self._is_bare = dense > 0 and not (kinds or sparse)
         self._pack = struct.Struct(f"{_GIVEN + dense}d").pack_into
         self._numbers, starts = np.zeros(_GIVEN + dense), np.zeros(2, np.int64)
-        self._values = np.zeros(2 * entries + 16)
+        self._values = np.zeros(2 * entries + 256)
         self._indices = self._values.astype(np.int32)
         self._starts, self.scores = starts.data, np.zeros(engine.outputs)
         self._bytes = self._numbers.data
+        row = self._numbers[_GIVEN:], starts, self._indices, self._values
+        suits = CountCoder.suits(self.layout)
+        self._counts = CountCoder(self.layout, encoder.vocabulary, row) if suits else None
         rows = Rows(
             frozen(self._numbers[None, _GIVEN:]),
             frozen(starts, np.int64),
@@ -57,7 +60,7 @@ class SingleRow:
         """What a target stands for, or None if it needs a closer look."""
         if self._places is not None:
             return self._places.get(y)
-        return y if type(y) in _NUMBERS and self._lowest <= y < 1e300 else None
+        return y if type(y) in NUMBERS and self._lowest <= y < 1e300 else None
 
     def take_plain(self, x: Any, target: float = math.nan, weight: float = 1.0) -> bool:
         """Take in a row if it has just the known columns and all are finite numbers."""
@@ -76,6 +79,16 @@ class SingleRow:
         except (KeyError, TypeError, OverflowError, struct.error):
             return False
 
+    def take_counts(self, x: dict[Any, Any], target: float, weight: float) -> bool:
+        """Take in a record with open-ended keys, if it has only plain names and numbers."""
+        try:
+            if self._counts is None or not self._counts.take(x, target == target):
+                return False
+        except (TypeError, ValueError, OverflowError, struct.error):
+            return False
+        self._bytes[0], self._bytes[1] = target, weight
+        return self._encoder.vocabulary.width == self._widths[1] or self._widen()
+
     def take(
         self,
         dense: list[float],
@@ -92,12 +105,13 @@ class SingleRow:
         if not count:
             return True
         self._indices[:count], self._values[:count] = slots, values
-        if max(slots) < self._widths[1]:
-            return True
+        return max(slots) < self._widths[1] or self._widen()
+
+    def _widen(self) -> bool:
         rule, sparse = self._engine.rule, self._encoder.sparse_width
         if not isinstance(rule, LinearRule) or sparse > len(rule.sparse):
             return False
-        self._widths = len(dense), sparse
+        self._widths = self._widths[0], sparse
         rule.widen(*self._widths)  # There is room, so the arrays stay where they are.
         return True
 
