@@ -38,5 +38,18 @@ class Block:
         return int(self.dense.shape[1] + (0 if self.sparse is None else self.sparse.shape[1]))
 
     def take(self, rows: slice | NDArray[np.integer[Any]]) -> Block:
-        parts: tuple[Any, ...] = (self.sparse, self.target, self.weights, self.offset)
-        return Block(self.dense[rows], *(None if part is None else part[rows] for part in parts))
+        vectors = self.target, self.weights, self.offset
+        sparse = None if self.sparse is None else _sparse_rows(self.sparse, rows)
+        return Block(self.dense[rows], sparse, *(v if v is None else v[rows] for v in vectors))
+
+
+def _sparse_rows(matrix: csr_array, rows: slice | NDArray[np.integer[Any]]) -> csr_array:
+    """SciPy's slicing copies entry by entry, which takes as long as learning them."""
+    if not isinstance(rows, slice) or not (run := range(matrix.shape[0])[rows]) or run.step != 1:
+        return matrix[rows]
+    starts = matrix.indptr[run.start : run.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    view = type(matrix)((len(run), matrix.shape[1]))  # The constructor would copy a small view.
+    view.data, view.indices = matrix.data[entries], matrix.indices[entries]
+    view.indptr = starts - starts[0]
+    return view

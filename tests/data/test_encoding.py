@@ -320,3 +320,13 @@ def test_written_moments_are_read_to_the_second(spelling):
     assert np.array_equal(schema.encode({"t": written}).dense, schema.encode({"t": moments}).dense)
     with pytest.raises(InputError, match=r"row 300.*is not a date"):
         schema.encode({"t": [*written, "30.02.2024 10:00:00"]})
+
+
+@given(st.slices(6))
+def test_a_slice_of_a_block_has_those_sparse_rows(rows):
+    whole = np.tril(np.arange(24.0).reshape(6, 4), -1)
+    block = Block(np.empty((6, 0)), sparse.csr_array(whole))
+    part = block.take(rows).sparse
+    np.testing.assert_array_equal(part.toarray(), whole[rows])
+    assert part.indptr.dtype == part.indices.dtype == np.int32
+    assert np.shares_memory(block.take(slice(2, 3)).sparse.data, block.sparse.data)
