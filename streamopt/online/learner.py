@@ -75,11 +75,9 @@ class Learner:
     def _new_engine(self, loss: Loss) -> Engine:
         settings = self._settings
         objective = Objective(loss, settings.l1, settings.l2, settings.intercept)
-        build = partial(rule_for, settings.hypothesis, self._is_bare)
+        # A bound method would make a cycle, and a dropped learner's memory would stay in use.
+        build = partial(rule_for, settings.hypothesis, partial(_is_bare, self._encoder))
         return Engine(objective, settings.optimizer, settings.loss is None, build)
-
-    def _is_bare(self) -> bool:
-        return not (self._encoder.layout.kinds or self._encoder.layout.is_open)
 
     def _declare(self, labels: Iterable[Label]) -> None:
         engine = self._ready
@@ -346,6 +344,10 @@ class Learner:
 
     def __repr__(self) -> str:
         return f"<Learner: {self.loss.name if self.loss else 'undecided'} loss, {self.rows:,} rows>"
+
+
+def _is_bare(encoder: Encoder) -> bool:
+    return not (encoder.layout.kinds or encoder.layout.is_open)
 
 
 def _as_rows(x: Any) -> Any:

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -196,3 +197,12 @@ def test_a_file_with_wrong_shapes_is_refused(part, tmp_path):
     container.write(tmp_path / "bad", "learner", state)
     with pytest.raises(so.InputError, match="not valid"):
         so.Learner.load(tmp_path / "bad")
+
+
+def test_a_dropped_learner_is_freed_at_once():
+    learner = so.Learner("logistic")
+    learner.learn(*arrays(rows=20))
+    learner = pickle.loads(pickle.dumps(learner))  # The compiler's garbage may hold the first.
+    alive = weakref.ref(learner)
+    del learner
+    assert alive() is None
