@@ -1,6 +1,7 @@
 """A dict of words and their counts, encoded by one kernel exactly as `Encoder.encode_one` would."""
 
 import struct
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -55,7 +56,7 @@ class CountCoder:
         given, names = np.empty(room), np.empty(room * (LONGEST_NAME + 1), np.uint8)
         (hashes, keys), places = np.empty((2, room), np.uint64), np.empty((2, room + 1), np.int64)
         parts = *row, absent, table, given, hashes, *places, keys, names, len(absent), len(table)
-        self._code = bound(_code, (_Buffers(*parts),))
+        self._code: Callable[..., tuple[int, int]] = bound(_code, (_Buffers._make(parts),))
         self._given, self._keys, self._names = given.data, keys.data, names.data
 
     @staticmethod
@@ -134,7 +135,8 @@ def _split(own: _Buffers, text: bytes, count: int) -> bool:
 @helper
 def _fill_columns(own: _Buffers, count: int) -> int:
     """Returns how many entries are left to be sparse, or -1 if a column's number is missing."""
-    columns, none = carray(own.columns, (own.buckets, 2)), np.int64(0)
+    columns = carray(own.columns, (own.buckets, 2))
+    none: Any = np.int64(0)  # A literal would compile `assign_slots` a second time.
     assign_slots(carray(own.hashes, count), columns, none, none, none, carray(own.slots, count))
     entries = 0
     for j in span(0, own.width):

@@ -86,7 +86,7 @@ class SingleRow:
                 return False
         except (TypeError, ValueError, OverflowError, struct.error):
             return False
-        self._bytes[0], self._bytes[1] = target, weight
+        self._numbers[0], self._numbers[1] = target, weight
         return self._encoder.vocabulary.width == self._widths[1] or self._widen()
 
     def take(
