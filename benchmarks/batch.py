@@ -14,8 +14,8 @@ from benchmarks.harness import Figure, best_time
 from benchmarks.races import objective, race
 from streamopt.batch.rowset import RowSet
 from streamopt.batch.shards import open_dataset
-from streamopt.batch.shards.threads import map_on_threads
 from streamopt.compiled import kernel
+from streamopt.threads import map_on_threads
 from streamopt.vectors import WIDE, load8, pointer, prefetch, total, zeros8
 
 CHUNKS = 16

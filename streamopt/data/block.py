@@ -39,17 +39,20 @@ class Block:
 
     def take(self, rows: slice | NDArray[np.integer[Any]]) -> Block:
         vectors = self.target, self.weights, self.offset
-        sparse = None if self.sparse is None else _sparse_rows(self.sparse, rows)
+        sparse = None if self.sparse is None else sparse_rows(self.sparse, rows)
         return Block(self.dense[rows], sparse, *(v if v is None else v[rows] for v in vectors))
 
 
-def _sparse_rows(matrix: csr_array, rows: slice | NDArray[np.integer[Any]]) -> csr_array:
-    """SciPy's slicing copies entry by entry, which takes as long as learning them."""
+def sparse_rows(matrix: csr_array, rows: slice | NDArray[np.integer[Any]]) -> csr_array:
+    """A run of rows is a view, in a Block's types. SciPy's slicing would copy entry by entry."""
+    from scipy.sparse import csr_array
+
     if not isinstance(rows, slice) or not (run := range(matrix.shape[0])[rows]) or run.step != 1:
         return matrix[rows]
     starts = matrix.indptr[run.start : run.stop + 1]
     entries = slice(starts[0], starts[-1])
-    view = type(matrix)((len(run), matrix.shape[1]))  # The constructor would copy a small view.
-    view.data, view.indices = matrix.data[entries], matrix.indices[entries]
-    view.indptr = starts - starts[0]
+    view = csr_array((len(run), matrix.shape[1]))  # The constructor would copy a small view.
+    view.data = np.ascontiguousarray(matrix.data[entries], np.float64)
+    view.indices = np.ascontiguousarray(matrix.indices[entries], np.int32)
+    view.indptr = (starts - starts[0]).astype(np.int32)
     return view

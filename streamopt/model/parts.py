@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamopt.data import Block, Schema, Table, as_table
-from streamopt.data.parallel import map_parts
+from streamopt.data.block import sparse_rows
+from streamopt.threads import map_on_threads
 
 # A part's results stay in the cache, and its work hides the cost of handing it to a thread.
 _PART_COST = 1 << 22
@@ -45,10 +45,10 @@ class Parts:
         bounds = [rows * number // self.count for number in range(self.count + 1)]
         joined = np.empty((rows, *empty.shape[1:]), empty.dtype)
 
-        def fill(part: Table, number: int) -> None:
-            joined[bounds[number] : bounds[number + 1]] = predict(part, bounds[number])
+        def fill(span: tuple[int, int]) -> None:
+            joined[slice(*span)] = predict(self._take(*span), span[0])
 
-        list(map_parts(fill, (partial(self._take, *span) for span in pairwise(bounds))))
+        map_on_threads(fill, list(pairwise(bounds)))
         return joined
 
     def _part_rows(self, depth: float) -> float:
@@ -68,7 +68,8 @@ class Parts:
         part = self.table.take(slice(start, stop))
         if self._csr is None:
             return part
-        return replace(part, bare=Block(np.empty((part.rows, 0)), _rows_of(self._csr, start, stop)))
+        rows = sparse_rows(self._csr, slice(start, stop))
+        return replace(part, bare=Block(np.empty((part.rows, 0)), rows))
 
 
 def _can_be_cut(table: Table, schema: Schema) -> bool:
@@ -76,15 +77,3 @@ def _can_be_cut(table: Table, schema: Schema) -> bool:
     numeric = (table.columns.get(name) for name in schema.layout.dense_kinds)
     is_read = table.bare is not None or all(isinstance(column, np.ndarray) for column in numeric)
     return is_read and table.records is None
-
-
-def _rows_of(matrix: Any, start: int, stop: int) -> Any:
-    from scipy.sparse import csr_array
-
-    # Slicing would copy the entries, and so would handing views to the constructor.
-    view, starts = csr_array((stop - start, matrix.shape[1])), matrix.indptr[start : stop + 1]
-    entries = slice(starts[0], starts[-1])
-    view.data = np.ascontiguousarray(matrix.data[entries], np.float64)
-    view.indices = np.ascontiguousarray(matrix.indices[entries], np.int32)
-    view.indptr = (starts - starts[0]).astype(np.int32)
-    return view

@@ -14,8 +14,8 @@ from dask.delayed import Delayed, delayed
 from streamopt.batch.cluster import Roster, wait_for_workers
 from streamopt.batch.shards.alignment import collection_sources, is_collection
 from streamopt.batch.shards.site import Chunk, LocalSite, Task
-from streamopt.batch.shards.threads import THREADS
 from streamopt.data import Columns, Table
+from streamopt.threads import THREADS
 
 T = TypeVar("T")
 

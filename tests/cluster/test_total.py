@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamopt.batch.shards.placement import Capacity, improve
-from streamopt.batch.shards.threads import map_on_threads
 from streamopt.batch.shards.total import Total
+from streamopt.threads import map_on_threads
 
 
 def total_of(terms):

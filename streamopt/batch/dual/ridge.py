@@ -6,9 +6,9 @@ import numpy as np
 
 from streamopt.batch.dual.state import gather_blocks
 from streamopt.batch.objective import Objective
-from streamopt.batch.shards.threads import map_on_threads
 from streamopt.data.block import Block, Floats
 from streamopt.model.formulas import SQUARED
+from streamopt.threads import map_on_threads
 
 # With more rows than this, the matrix costs several times what ascent on easy columns does.
 _MOST_ROWS = 3000

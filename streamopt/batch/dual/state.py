@@ -12,9 +12,9 @@ from streamopt.batch.dual.tether import Tether
 from streamopt.batch.objective import Objective
 from streamopt.batch.operands import Operands, Point
 from streamopt.batch.rowset import RowSet
-from streamopt.batch.shards.threads import map_on_threads
 from streamopt.data.block import Block, Floats
 from streamopt.model.formulas import HINGE
+from streamopt.threads import map_on_threads
 from streamopt.vectors import WIDE, aligned
 
 # Steps this much too long speed up the slowest directions by as much. Any factor below 2 converges.

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from streamopt.data.block import Block
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _MB = 2**20
 
@@ -37,8 +34,10 @@ class Cut(NamedTuple):
         return range(self.first_shard, self.first_shard + len(self.bounds) - 1)
 
     def shards(self, block: Block) -> list[Shard]:
+        if len(self.indices) == 1:
+            return [Shard(self.first_shard, self.first_row, block)]
         return [
-            Shard(index, self.first_row + start, _view(block, start, stop))
+            Shard(index, self.first_row + start, block.take(slice(start, stop)))
             for index, (start, stop) in zip(self.indices, pairwise(self.bounds), strict=True)
         ]
 
@@ -68,21 +67,3 @@ def _shard_count(size: int) -> int:
     if size < 2 * _MB:
         return 1
     return 4 if size < 64 * _MB else 8 * math.ceil(size / (8 * 48 * _MB))
-
-
-def _view(block: Block, start: int, stop: int) -> Block:
-    if stop - start == block.rows:
-        return block
-    if block.sparse is None:
-        return block.take(slice(start, stop))
-    dense_part = replace(block, sparse=None).take(slice(start, stop))
-    return replace(dense_part, sparse=_sparse_view(block.sparse, start, stop))
-
-
-def _sparse_view(matrix: csr_array, start: int, stop: int) -> csr_array:
-    # Slicing would copy the entries, and so would handing views to the constructor.
-    view = type(matrix)((stop - start, matrix.shape[1]))
-    entries = slice(matrix.indptr[start], matrix.indptr[stop])
-    view.data, view.indices = matrix.data[entries], matrix.indices[entries]
-    view.indptr = matrix.indptr[start : stop + 1] - matrix.indptr[start]
-    return view

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from streamopt.batch.shards.threads import map_on_threads
 from streamopt.batch.shards.total import Total
 from streamopt.data.block import Floats
+from streamopt.threads import map_on_threads
 
 Task = Callable[..., Any]
 Handle = Any  # A value, or on a cluster the future of one.

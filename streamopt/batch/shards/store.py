@@ -19,7 +19,7 @@ from streamopt.batch.cluster import WorkerLostError, await_on
 from streamopt.batch.shards.lines import Lines
 from streamopt.batch.shards.messages import Fetch, Order, Reply
 from streamopt.batch.shards.site import Chunk
-from streamopt.batch.shards.threads import map_on_threads
+from streamopt.threads import map_on_threads
 
 # Dask does not count what a worker borrows from its peers, and starts to spill at 0.6.
 ROOM = 0.5

@@ -22,7 +22,7 @@ from streamopt.batch.shards.lines import HANDLER, Lines, answer_line
 from streamopt.batch.shards.messages import Fetch, Order, Reply, Request, spread
 from streamopt.batch.shards.site import Chunk
 from streamopt.batch.shards.store import Store, lend
-from streamopt.batch.shards.threads import map_on_threads
+from streamopt.threads import map_on_threads
 
 _BRANCHES = 4
 _IDLE_SECONDS = 60.0
