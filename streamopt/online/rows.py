@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from streamopt.compiled import helper
 from streamopt.data.block import Block, Floats
 from streamopt.online.boxes import is_given
-from streamopt.online.loops import span
-from streamopt.vectors import WIDE, Pointer, prefetch, shifted
+from streamopt.vectors import Pointer, prefetch, shifted
 
 # Beyond these magnitudes, squares and products would leave the range of a float.
 HUGE, TINY = 1e100, 1e-100
 # Rows go to a kernel in slices of about this many values, so a converted copy stays small.
 _SLICE_VALUES = 1 << 20
+_ENTRIES_AHEAD = 96
 
 Flags = NDArray[np.bool_]
 Places = NDArray[np.integer[Any]]
@@ -60,6 +60,7 @@ class Row(NamedTuple):
     indices: Pointer
     values: Pointer
     entries: int
+    lead: int  # `indices` may be read this far beyond each entry
 
 
 def job_of(rows: Rows, scores: Floats, learned: Flags) -> Job:
@@ -94,9 +95,9 @@ def row_of(job: Job, i: int) -> Row:
     weight = job.weights[i] if is_given(job.weights) else 1.0
     offset = job.offset[i] if is_given(job.offset) else 0.0
     first, last = (job.starts[i], job.starts[i + 1]) if is_given(job.starts) else (0, 0)
-    return Row(
-        y, weight, offset, shifted(job.indices, first), shifted(job.values, first), last - first
-    )
+    lead = min(job.starts[job.rows] - last, _ENTRIES_AHEAD) if last > first else 0
+    indices, values = shifted(job.indices, first), shifted(job.values, first)
+    return Row(y, weight, offset, indices, values, last - first, lead)
 
 
 @helper
@@ -105,11 +106,6 @@ def is_usable(row: Row) -> bool:
 
 
 @helper
-def prefetch_next(job: Job, i: int, records: Pointer, length: int) -> None:
-    """Ask for the start of each record that the row after this one will need."""
-    if is_given(job.starts) and i + 1 < job.rows:
-        for entry in span(job.starts[i + 1], job.starts[i + 2]):
-            record = shifted(records, job.indices[entry] * length)
-            prefetch(record, 0)
-            if length > WIDE:
-                prefetch(record, WIDE + 1)
+def prefetch_ahead(row: Row, entry: int, records: Pointer, length: int) -> None:
+    """Ask for the record of a later entry. Asked for all at once, a row's records come late."""
+    prefetch(records, row.indices[entry + row.lead] * length)

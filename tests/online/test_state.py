@@ -206,3 +206,11 @@ def test_a_dropped_learner_is_freed_at_once():
     alive = weakref.ref(learner)
     del learner
     assert alive() is None
+
+
+@pytest.mark.parametrize("optimizer", ["auto", "sgd"])
+def test_sparse_rows_learn_the_same_however_few_entries_follow(optimizer):
+    X = csr_array(np.tril(np.random.default_rng(0).normal(size=(150, 150)), -1)[::-1])
+    y, whole, cut = np.arange(150.0) % 5, *(so.Learner("squared", optimizer) for _ in "ab")
+    found = [cut.learn(X[i : i + 1], y[i : i + 1])[0] for i in range(150)]
+    assert found == whole.learn(X, y).tolist()

@@ -48,7 +48,7 @@ from streamopt.online.auto.weights import (
 )
 from streamopt.online.boxes import unbox
 from streamopt.online.loops import span
-from streamopt.online.rows import HUGE, Job, Row, is_usable, prefetch_next, row_of
+from streamopt.online.rows import HUGE, Job, Row, is_usable, row_of
 from streamopt.online.scaling import (
     VARYING,
     Scales,
@@ -137,7 +137,6 @@ def learn_rows(
     for i in span(0, job.rows):
         row, scores = row_of(job, i), shifted(job.scores, i * bank.outputs)
         fetch(scales, job.dense, job.columns, i)
-        prefetch_next(job, i, bank.sparse, bank.record)
         unusual, stretch = standardize(scales), largest_stretch(bank, row)
         job.learned[i] = usable = is_usable(row) and stretch <= HUGE
         regular, passes = is_due(scales), not usable or row.weight == 0

@@ -31,7 +31,7 @@ from streamopt.online.auto.layout import (
     dense_of,
 )
 from streamopt.online.loops import span
-from streamopt.online.rows import TINY, Row
+from streamopt.online.rows import TINY, Row, prefetch_ahead
 from streamopt.online.scaling import INVERSE, Scales
 from streamopt.vectors import (
     WIDE,
@@ -128,6 +128,7 @@ def _score_sparse(bank: Bank, row: Row, output: int, will_learn: bool) -> None:
     scores, spreads = load4(work, SCORE), load4(work, SPREAD)
     for entry in span(0, row.entries):
         record, x = shifted(bank.sparse, row.indices[entry] * bank.record), row.values[entry]
+        prefetch_ahead(row, entry, shifted(bank.sparse, output * bank.fields), bank.record)
         if record[SCALE] == 0 and will_learn and abs(x) > TINY:
             _open_record(bank, record, x)
         scores = scores + load4(record, at) * x
@@ -220,6 +221,7 @@ def update_sparse(bank: Bank, row: Row, output: int, drift_share: float) -> None
     drift = load4(bank.values, DRIFT) * drift_share
     for entry in span(0, row.entries):
         record, x = shifted(bank.sparse, row.indices[entry] * bank.record), row.values[entry]
+        prefetch_ahead(row, entry, shifted(bank.sparse, at + 2 * FILTERS - 1), bank.record)
         if record[SCALE] == 0 or x == 0:
             continue
         mean, variance = load4(record, at), load4(record, at + FILTERS)

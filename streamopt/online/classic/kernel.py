@@ -58,7 +58,7 @@ from streamopt.online.classic.steps import (
     steps_weight,
 )
 from streamopt.online.loops import span
-from streamopt.online.rows import HUGE, Job, Row, is_usable, prefetch_next, row_of
+from streamopt.online.rows import HUGE, Job, Row, is_usable, prefetch_ahead, row_of
 from streamopt.online.scaling import (
     INVERSE,
     Scales,
@@ -106,6 +106,7 @@ def _score(own: Weights, scales: Scales, row: Row, k: int) -> tuple[float, float
     score, lag, norm = total(sums), total(lags), total(squares)
     for entry in span(0, row.entries):
         record, value = shifted(own.sparse, row.indices[entry] * own.record), row.values[entry]
+        prefetch_ahead(row, entry, shifted(own.sparse, HEADER + k * FIELDS), own.record)
         weight, behind = settled(values, record, HEADER + k * FIELDS)
         score, lag, norm = score + weight * value, lag + behind * value, norm + value * value
     return score, shown(values, score, lag) + values[LEVEL], norm
@@ -323,7 +324,6 @@ def learn_rows(
     for i in span(0, job.rows):
         row = row_of(job, i)
         fetch(scales, job.dense, job.columns, i)
-        prefetch_next(job, i, own.sparse, own.record)
         norm = _meet(own, scales, row, shifted(job.scores, i * own.outputs), slopes)
         job.learned[i] = not math.isnan(norm)
         if math.isnan(norm) or row.weight == 0:
