@@ -36,7 +36,9 @@ class DiagonalTrial:
         """A penalty is required, since it bounds what nearly dependent columns can hide."""
         goal, rows, coordinates = objective.goal, objective.rows, objective.coordinates
         is_apt = goal.loss.kind in (SQUARED, LOGISTIC, POISSON) and (goal.l2 or goal.l1)
-        if not (is_apt and rows.share == 1 and coordinates.dense > _FEWEST_COLUMNS):
+        # Other sparse data has a small matrix for its frequent columns, which is well worth having.
+        columns = coordinates.width if rows.view.columns else coordinates.dense
+        if not (is_apt and rows.share == 1 and columns > _FEWEST_COLUMNS):
             return None
         if goal.has_kinks and not preconditioning.is_whole(rows, coordinates.outputs):
             return None  # There is no matrix to fall back on.

@@ -68,7 +68,7 @@ def default_tolerance(objective: Objective) -> float:
     is_small = objective.rows.count * objective.rows.entries_per_row < 1e5
     if objective.goal.loss.kind == HINGE:
         return 1e-8 if is_small else 1e-5
-    return 1e-13 if is_small else 5e-9
+    return 1e-11 if is_small else 5e-9
 
 
 def minimise(objective: Objective, x: Floats, runner: Runner) -> Result:
