@@ -63,6 +63,8 @@ def test_logistic_on_a9a(a9a):
 
 def test_l1_on_a9a_has_exact_zeros(a9a):
     options = {"l1_ratio": 1, "solver": "liblinear", "fit_intercept": False, "tol": 1e-6}
+    if linear_model.LogisticRegression().l1_ratio is None:  # Older versions need the penalty named.
+        options |= {"penalty": "l1", "l1_ratio": None}
     peer = linear_model.LogisticRegression(C=1 / (1e-3 * len(a9a[1])), **options).fit(*a9a)
     model = so.fit(*a9a, l1=1e-3, l2=0, intercept=False)
     assert_no_worse(model, peer, *a9a)
