@@ -19,11 +19,16 @@ T = TypeVar("T")
 _NUMBERS = {int: ("q", types.int64), float: ("d", types.float64)}
 
 
+def _element_type(hint: Any) -> Any:
+    """NumPy's versions nest it to different depths, but always as the last argument."""
+    return _element_type(get_args(hint)[-1]) if get_args(hint) else hint
+
+
 @cache
 def _layout(kind: type) -> tuple[struct.Struct, list[Any], Any]:
     """How a tuple's fields are packed, the arrays' dtypes, and the tuple's type in a kernel."""
     hints = get_type_hints(kind).values()
-    dtypes = [None if hint in _NUMBERS else get_args(get_args(hint)[1])[0] for hint in hints]
+    dtypes = [None if hint in _NUMBERS else _element_type(hint) for hint in hints]
     fields = [
         _NUMBERS.get(hint) or ("Q", types.CPointer(from_dtype(np.dtype(dtype))))
         for hint, dtype in zip(hints, dtypes, strict=True)
