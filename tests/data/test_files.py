@@ -79,7 +79,7 @@ SAME_AS_CLEAN = {
     "padded.csv": text(
         lambda value: f" {value} " if value is not None else " ", [f" {n} " for n in RECORDS[0]]
     ),
-    "trailing separator.csv": CLEAN.replace("\n", ",\n"),
+    "trailing separator.csv": text(lineterminator="\r\n").replace("\r\n", ",\n"),
     "joined.csv": CLEAN.replace(",1\n", ",1\n" + CLEAN.partition("\n")[0] + "\n", 1),
     "yes and no.csv": spelled(bool, lambda flag: "Yes" if flag else "no"),
     "upper case flags.csv": spelled(bool, lambda flag: str(flag).upper()),
