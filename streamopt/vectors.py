@@ -253,3 +253,10 @@ def borrowed(_: Any, array: Any) -> Any:
 @helper
 def clip(value: Vector, bound: Vector) -> Vector:
     return max(min(value, bound), -bound)
+
+
+@helper
+def four_rows(x: Pointer, first: int, stop: int, step: int) -> tuple[Pointer, ...]:
+    """Where four rows begin. From `stop` on, the row before it stands in."""
+    a, b, c, d = first, min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
+    return shifted(x, a * step), shifted(x, b * step), shifted(x, c * step), shifted(x, d * step)

@@ -17,6 +17,7 @@ from streamopt.vectors import (
     WIDE,
     Pointer,
     Vector,
+    four_rows,
     load8,
     load_padded,
     pointer,
@@ -47,14 +48,6 @@ Sink = tuple[Pointer, Pointer, Pointer, Pointer, Pointer, bool]
 
 
 @helper
-def _four_rows(rows: Rows, start: int, last: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
-    """Where four rows begin. Past the end of the data, the last row stands in."""
-    x, step = pointer(rows.dense), rows.row_step
-    a, b, c, d = start, min(start + 1, last), min(start + 2, last), min(start + 3, last)
-    return shifted(x, a * step), shifted(x, b * step), shifted(x, c * step), shifted(x, d * step)
-
-
-@helper
 def _centred(x: Pointer, at: int, length: int, centre: Vector, square: bool) -> Vector:
     values = load_padded(x, at, length) - centre
     return values * values if square else values
@@ -68,7 +61,7 @@ def _predict_by_row(
     # This loop fetches the first half of the next tile, and the gradient's loop the second.
     ahead = shifted(pointer(rows.dense), (start + rows.tile) * rows.row_step)
     for i in range(0, count, 4):
-        a, b, c, d = _four_rows(rows, start + i, start + count - 1)
+        a, b, c, d = four_rows(pointer(rows.dense), start + i, start + count, rows.row_step)
         za = zb = zc = zd = zeros8()
         for j in range(0, columns, WIDE):
             prefetch(ahead, 2 * j)
@@ -87,7 +80,7 @@ def _collect_by_row(rows: Rows, start: int, count: int, centre: Pointer, into: S
     columns, (slopes, curvatures, gradient, firsts, seconds, is_curved) = rows.columns, into
     ahead = shifted(pointer(rows.dense), (start + rows.tile + rows.tile // 2) * rows.row_step)
     for i in range(0, count, 4):
-        pa, pb, pc, pd = _four_rows(rows, start + i, start + count - 1)
+        pa, pb, pc, pd = four_rows(pointer(rows.dense), start + i, start + count, rows.row_step)
         sa, sb, sc, sd = slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3]
         for j in range(0, columns, WIDE):
             prefetch(ahead, 2 * j)

@@ -16,6 +16,7 @@ from streamopt.vectors import (
     WIDE,
     Pointer,
     Vector,
+    four_rows,
     load8,
     load_padded,
     pointer,
@@ -84,23 +85,11 @@ def _widened(x: Pointer, at: int) -> Vector:
     return load_padded(shifted(x, at), 0, WIDE)
 
 
-@helper
-def _four_rows(x: Pointer, first: int, rows: int, step: int) -> tuple[Pointer, ...]:
-    """Past the end of the data, the last row stands in."""
-    b, c, d = min(first + 1, rows - 1), min(first + 2, rows - 1), min(first + 3, rows - 1)
-    return (
-        shifted(x, first * step),
-        shifted(x, b * step),
-        shifted(x, c * step),
-        shifted(x, d * step),
-    )
-
-
 @kernel
 def _times_by_row(dtype: Any, address: int, step: int, weights: Floats, sums: Floats) -> None:
     rows, columns, whole = len(sums) - WIDE, len(weights), len(weights) // WIDE * WIDE
     for i in range(0, rows, 4):
-        a, b, c, d = _four_rows(pointer_to(dtype, address), i, rows, step)
+        a, b, c, d = four_rows(pointer_to(dtype, address), i, rows, step)
         za = zb = zc = zd = zeros8()
         for j in range(0, whole, WIDE):
             prefetch(d, 4 * j + _AHEAD)
@@ -140,9 +129,9 @@ def _times_panels(
 ) -> None:
     """Four rows times eight outputs at a time."""
     (rows, outputs), columns = shape, panels.shape[1]
-    a, b, c, d = copies = _four_rows(pointer(widened), 0, 4, widened.shape[1])
+    a, b, c, d = copies = four_rows(pointer(widened), 0, 4, widened.shape[1])
     for i in range(0, rows, 4):
-        sources = _four_rows(pointer_to(dtype, address), i, rows, step)
+        sources = four_rows(pointer_to(dtype, address), i, rows, step)
         for k in range(4):
             for j in range(0, columns, WIDE):
                 prefetch(sources[k], 8 * step + j)
